@@ -1,0 +1,86 @@
+"""Where tensors live, and how to keep their precision there."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+Device = torch.device | str | None
+
+
+def resolve_device(device: Device = "auto") -> torch.device:
+    """The device to compute on: ``"auto"`` is CUDA if there is one, and ``None`` the CPU.
+
+    >>> resolve_device("cpu")
+    device(type='cpu')
+    """
+    if device == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        chosen = torch.device("cpu" if device is None else device)
+    except (RuntimeError, TypeError):
+        raise ValueError(f"device must be 'auto' or a torch device; got {device!r}") from None
+    available = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available}
+    if chosen.type in available and not available[chosen.type]():
+        raise ValueError(f"device is {device!r}, but PyTorch finds no such device; use 'auto'")
+    return chosen
+
+
+def double_device(device: torch.device) -> torch.device:
+    """Where float64 work for ``device`` is done: Apple's MPS has no float64."""
+    return torch.device("cpu") if device.type == "mps" else device
+
+
+def double(tensor: Tensor) -> Tensor:
+    """The tensor in float64, on a device that has it."""
+    return tensor.to(double_device(tensor.device)).double()
+
+
+def cast(tensor: Tensor, like: Tensor) -> Tensor:
+    """The way back from :func:`double`: the dtype first, then the device."""
+    return tensor.to(like.dtype).to(like.device)
+
+
+@contextmanager
+def full_precision() -> Iterator[None]:
+    """Switch off TF32 and bfloat16 matrix products inside, and put the user's settings back.
+
+    PyTorch has an older and a newer switch, and refuses to read the older once they disagree.
+    """
+    backends = [torch.backends.cuda.matmul, getattr(torch.backends.mkldnn, "matmul", None)]
+    newer = [(b, b.fp32_precision) for b in backends if b and hasattr(b, "fp32_precision")]
+    reduced = [(b, value) for b, value in newer if value not in ("none", "ieee")]
+    try:
+        older = torch.get_float32_matmul_precision()
+    except RuntimeError:
+        older = "highest"
+    try:
+        if older != "highest":
+            torch.set_float32_matmul_precision("highest")
+        for backend, _ in reduced:
+            backend.fp32_precision = "ieee"
+        yield
+    finally:
+        if older != "highest":
+            torch.set_float32_matmul_precision(older)
+        for backend, value in newer if older != "highest" else reduced:
+            backend.fp32_precision = value
+
+
+def eigh(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """Eigenvalues of a symmetric matrix, largest first, and their vectors in columns.
+
+    GPU solvers can fail on the badly conditioned matrices met here; the CPU then takes over.
+    """
+    try:
+        values, vectors = torch.linalg.eigh(matrix)
+        if not values.isfinite().all():
+            raise torch.linalg.LinAlgError("eigh returned values that are not finite")
+    except RuntimeError as error:  # covers LinAlgError and running out of GPU memory
+        if matrix.is_cpu:
+            raise
+        warnings.warn(f"eigh failed on {matrix.device} ({error}); using the CPU", stacklevel=2)
+        values, vectors = (part.to(matrix.device) for part in torch.linalg.eigh(matrix.cpu()))
+    return values.flip(0), vectors.flip(1)

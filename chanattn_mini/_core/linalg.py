@@ -1,0 +1,50 @@
+"""Symmetric matrices: building them at half the cost, and their trustworthy spectrum."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from .devices import eigh
+
+EIGH_COPIES = 5  # the matrix, its vectors, their reordering, and the solver's workspace
+
+
+def add_gram(total: Tensor, rows: Tensor) -> None:
+    """Add ``rows.T @ rows`` to the lower block triangle of ``total``; finish with `mirror`."""
+    size = len(total)
+    step = max(256, size // 16)
+    for start in range(0, size, step):
+        stop = min(start + step, size)
+        total[start:stop, :stop].addmm_(rows[:, start:stop].T, rows[:, :stop])
+
+
+def mirror(matrix: Tensor) -> Tensor:
+    """Copy the lower triangle onto the upper one, in place."""
+    for start in range(0, len(matrix), 256):
+        band = slice(start, start + 256)
+        corner = matrix[band, band]
+        corner.copy_(corner.tril() + corner.tril(-1).T)
+        matrix[:start, band] = matrix[band, :start].T
+    return matrix
+
+
+def psd_eigh(matrix: Tensor, name: str = "the matrix") -> tuple[Tensor, Tensor]:
+    """The eigenpairs of a positive semi-definite matrix, with rounding noise set to exactly 0."""
+    values, vectors = eigh(matrix)
+    top = float(values.abs().max())
+    if float(values[-1]) < -1e-5 * top:
+        raise ValueError(
+            f"{name} is not positive semi-definite: its eigenvalues run from "
+            f"{float(values[-1]):.3g} to {float(values[0]):.3g}"
+        )
+    rounding = top * torch.finfo(matrix.dtype).eps * math.sqrt(len(values))
+    floor = max(rounding, -2 * float(values[-1]))  # a negative one shows the size of the noise
+    return values.where(values > floor, 0), vectors
+
+
+def nonzero_eigh(matrix: Tensor) -> tuple[Tensor, Tensor]:
+    """`psd_eigh` without the null space."""
+    values, vectors = psd_eigh(matrix)
+    rank = int((values > 0).sum())
+    return values[:rank], vectors[:, :rank]

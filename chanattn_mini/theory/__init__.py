@@ -1,0 +1,1 @@
+"""Pure functions: the sphere and its harmonics, kernels, spectra, stopping, and targets."""

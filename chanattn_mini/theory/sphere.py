@@ -1,0 +1,68 @@
+"""Points on the unit sphere."""
+
+import torch
+from torch import Tensor
+
+from .._core.checks import Array, as_count, as_tensor, make_generator
+from .._core.devices import Device, resolve_device
+
+Seed = int | torch.Generator | None
+
+
+def sample_weights(
+    m: int, d: int, *, seed: Seed = None, dtype: torch.dtype | None = None, device: Device = None
+) -> Tensor:
+    """A first layer W(0) of shape (m, d) with standard normal entries (paper A's κ = 1).
+
+    A seed gives the same numbers, up to rounding, in every dtype and on every device.
+
+    >>> sample_weights(100, 5, seed=0).shape
+    torch.Size([100, 5])
+    """
+    shape = as_count(m, "m", 1), as_count(d, "d", 2)
+    dtype = torch.get_default_dtype() if dtype is None else dtype
+    if dtype not in (torch.float32, torch.float64):
+        raise ValueError(f"dtype must be torch.float32 or torch.float64; got {dtype}")
+    values = torch.randn(shape, generator=make_generator(seed), dtype=torch.float64, device="cpu")
+    return values.to(dtype).to(resolve_device(device))
+
+
+def sample_sphere(
+    n: int, d: int, *, seed: Seed = None, dtype: torch.dtype | None = None, device: Device = None
+) -> Tensor:
+    """``n`` points drawn uniformly from the unit sphere in R^d, shape (n, d).
+
+    Two calls with one integer seed share their first points. For independent samples, use
+    different seeds or pass one ``torch.Generator`` to both.
+
+    >>> sample_sphere(3, 5, seed=0).norm(dim=1)
+    tensor([1.0000, 1.0000, 1.0000])
+    """
+    points = sample_weights(as_count(n, "n", 1), d, seed=seed, dtype=dtype, device=device)
+    return points.div_(points.norm(dim=1, keepdim=True))
+
+
+def from_lat_lon(lat: Array, lon: Array) -> Tensor:
+    """Unit vectors, shape (..., 3), from latitudes and longitudes in degrees, which broadcast.
+
+    The latitude is geocentric: the angle at the centre of the sphere. Maps and GPS give geodetic
+    latitude, which differs from it by up to 0.19° on the Earth.
+
+    >>> from_lat_lon([0, 90], 0).round()
+    tensor([[1., 0., 0.],
+            [0., 0., 1.]], dtype=torch.float64)
+    """
+    north = as_tensor(lat, "lat")
+    east = as_tensor(lon, "lon", north)
+    if (north.abs() > 90).any():
+        raise ValueError(
+            f"lat must lie between -90 and 90 degrees, but reaches ±{float(north.abs().max()):g}; "
+            "are lat and lon swapped?"
+        )
+    try:
+        north, east = torch.broadcast_tensors(north.deg2rad(), east.deg2rad())
+    except RuntimeError:
+        raise ValueError(
+            f"lat and lon must broadcast; got shapes {tuple(north.shape)} and {tuple(east.shape)}"
+        ) from None
+    return torch.stack([north.cos() * east.cos(), north.cos() * east.sin(), north.sin()], dim=-1)
