@@ -1,1 +1,6 @@
-"""Image sets."""
+"""Image sets: reading them in the forms that people have, and placing them on the sphere."""
+
+from .load import load_images
+from .sphere import images_to_sphere
+
+__all__ = ["images_to_sphere", "load_images"]

@@ -1,0 +1,95 @@
+"""From image files to one sorted uint8 array."""
+
+import io
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator, Sized
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from .._core.memory import require
+from .._core.progress import track
+from .samples import ImageSet, Sample
+
+MAX_PIXELS = 80_000_000  # just below where Pillow's own guard begins to warn
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+BATCH_BYTES, BATCH_IMAGES = 2**21, 256
+
+
+def _open(data: bytes) -> Image.Image:
+    """The upright RGB picture in a file, whose format is told from its contents."""
+    image: Image.Image = Image.open(io.BytesIO(data), formats=FORMATS)
+    if image.width * image.height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    image.load()
+    ImageOps.exif_transpose(image, in_place=True)
+    if image.mode == "F":
+        raise ValueError("its pixels are floating-point numbers, whose range is unknown")
+    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
+        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+    if image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def decode(data: bytes | np.ndarray, size: int, where: str) -> np.ndarray:
+    """The central square of a file or an RGB array, resized to (size, size, 3)."""
+    try:
+        image = Image.fromarray(data) if isinstance(data, np.ndarray) else _open(data)
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        raise ValueError(f"{where} is too large: the limit is {MAX_PIXELS:,} pixels") from None
+    except UnidentifiedImageError:
+        cause = f"it is truncated, or none of {', '.join(FORMATS)}" if len(data) else "it is empty"
+        raise ValueError(f"cannot decode the image {where}: {cause}") from None
+    except Exception as error:  # Pillow's decoders raise many kinds
+        raise ValueError(f"cannot decode the image {where}: {error}") from error
+    side = min(image.size)
+    left, top = (image.width - side) // 2, (image.height - side) // 2
+    box = left, top, left + side, top + side
+    return np.asarray(image.resize((size, size), Image.Resampling.BICUBIC, box))
+
+
+def _check_room(count: int, size: int) -> None:
+    """Sorting holds the pixels twice."""
+    what = f"loading {count:,} images at size {size}"
+    require(2 * count * size * size * 3, torch.device("cpu"), what, "Use a smaller size or a split")
+
+
+def _decode_all(samples: Iterable[Sample], size: int) -> Iterator[tuple[str, str, np.ndarray]]:
+    """Label, name and pixels, in order. This thread reads, a little ahead of those that decode."""
+
+    def work(batch: list[tuple[Sample, bytes | np.ndarray]]) -> list[tuple[str, str, np.ndarray]]:
+        return [(s.label, s.name, decode(data, size, s.where)) for s, data in batch]
+
+    workers = min(8, os.cpu_count() or 1)
+    pending: deque[Future[list[tuple[str, str, np.ndarray]]]] = deque()
+    batch, weight = [], 0
+    with ThreadPoolExecutor(workers) as pool:
+        for count, sample in enumerate(track(samples, "Decoding"), 1):
+            data = sample.data() if callable(sample.data) else sample.data
+            batch.append((sample, data))
+            weight += len(data)
+            if weight >= BATCH_BYTES or len(batch) == BATCH_IMAGES:
+                _check_room(count, size)
+                pending.append(pool.submit(work, batch))
+                batch, weight = [], 0
+            if len(pending) > 2 * workers:
+                yield from pending.popleft().result()
+        _check_room(len(batch), size)
+        pending.append(pool.submit(work, batch))
+        while pending:
+            yield from pending.popleft().result()
+
+
+def assemble(samples: Iterable[Sample], size: int) -> ImageSet:
+    """Decode the samples, sorted by class and then by file name; ties keep their order."""
+    if isinstance(samples, Sized):
+        _check_room(len(samples), size)
+    rows = sorted(_decode_all(samples, size), key=lambda row: row[:2])
+    classes = sorted({label for label, _, _ in rows})
+    index = {label: number for number, label in enumerate(classes)}
+    labels = np.array([index[label] for label, _, _ in rows], dtype=np.int64)
+    return np.stack([pixels for _, _, pixels in rows]), labels, classes

@@ -1,0 +1,43 @@
+"""One folder for each class, with or without a ``train/val/test`` level above."""
+
+from collections import Counter, defaultdict
+from posixpath import basename, dirname
+
+from .samples import SPLITS, Sample, select
+from .tree import Tree
+
+
+class UnknownForm(ValueError):
+    """The files are not laid out in any known way."""
+
+
+def _split_of(folder: str) -> str | None:
+    return SPLITS.get(basename(folder).lower())
+
+
+def folder_samples(tree: Tree, images: list[str], split: str | None) -> list[Sample]:
+    """The images, each labelled with the name of its folder."""
+    contents = defaultdict(list)
+    for name in images:
+        contents[dirname(name)].append(name)
+    if all(_split_of(f) or basename(f).lower() in ("", "images") for f in contents):
+        raise UnknownForm(f"its images, such as {images[0]}, have no class folders and no CSVs")
+    # The folder that holds most of the class folders shows the layout; the rest must agree.
+    homes = {Counter(dirname(folder) for folder in contents if folder).most_common(1)[0][0]}
+    if _split_of(home := min(homes)):
+        homes = {f for f in tree.folders if _split_of(f) and dirname(f) == dirname(home)}
+    classes = {f: _split_of(dirname(f)) for f in tree.folders if dirname(f) in homes}
+    if outside := sorted(contents.keys() - classes.keys()):
+        raise UnknownForm(
+            f"the image {contents[outside[0]][0]} is not directly inside a class folder, "
+            f"one on the level of {min(contents.keys() & classes.keys())}"
+        )
+    chosen = select(classes, split, str(tree.source))
+    for folder in chosen:
+        if folder not in contents:
+            raise ValueError(f"the class folder {tree.where(folder)} is empty: it has no images")
+    return [
+        Sample(basename(folder), basename(name), tree.where(name), tree.files[name])
+        for folder in chosen
+        for name in contents[folder]
+    ]

@@ -1,0 +1,88 @@
+"""A source as a listing of named files, and the walk that makes one from a folder."""
+
+import hashlib
+import os
+import stat
+import unicodedata
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+SYSTEM_FOLDERS = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"}
+
+
+def is_stray(part: str) -> bool:
+    """Whether a file or folder of this name is hidden, or the operating system's own."""
+    return part.startswith(".") or part.lower() in SYSTEM_FOLDERS
+
+
+def compose(text: str) -> str:
+    """One spelling for accents, which macOS stores apart from their letters."""
+    return unicodedata.normalize("NFC", text)
+
+
+@dataclass
+class Tree:
+    """The files and folders of ``source``, by relative names with forward slashes."""
+
+    source: Path
+    files: dict[str, Callable[[], bytes]] = field(default_factory=dict)
+    folders: set[str] = field(default_factory=set)
+    lone: bool = False  # the source is itself the only file
+
+    def where(self, name: str) -> str:
+        """The name as an error message gives it."""
+        return str(self.source) if self.lone else f"{self.source}/{name}"
+
+    def ending(self, *suffixes: str) -> list[str]:
+        """The sorted names that end in one of ``suffixes``, in any letter case."""
+        return sorted(name for name in self.files if name.lower().endswith(suffixes))
+
+
+def _walk(
+    folder: str, prefix: str = "", above: tuple[str, ...] = ()
+) -> Iterator[tuple[str, str, os.stat_result]]:
+    """The name, path and status of everything below ``folder``. Follows links, but not loops."""
+    real = os.path.realpath(folder)
+    with os.scandir(folder) as scan:
+        entries = sorted((e for e in scan if not is_stray(e.name)), key=lambda e: e.name)
+    for entry in entries:
+        try:
+            status = entry.stat()
+        except OSError:  # a broken link, which is an error only if somebody reads it
+            status = entry.stat(follow_symlinks=False)
+        name = prefix + compose(entry.name)
+        if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
+            yield name, entry.path, status
+        elif stat.S_ISDIR(status.st_mode) and os.path.realpath(entry) not in (*above, real):
+            yield name, entry.path, status
+            yield from _walk(entry.path, name + "/", (*above, real))
+
+
+def _read(path: str) -> bytes:
+    with open(path, "rb") as file:
+        return file.read()
+
+
+def list_folder(source: Path) -> Tree:
+    """The listing of a folder."""
+    tree = Tree(source)
+    for name, path, status in _walk(str(source)):
+        if stat.S_ISDIR(status.st_mode):
+            tree.folders.add(name)
+        else:
+            tree.files[name] = partial(_read, path)
+    return tree
+
+
+def fingerprint(source: Path) -> str:
+    """A digest of names, sizes and times, which changes when anything in ``source`` does.
+
+    The change time catches edits that keep both the size and the modification time.
+    """
+    digest = hashlib.sha256()
+    for name, _, status in _walk(str(source)) if source.is_dir() else [("", "", source.stat())]:
+        facts = status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        digest.update(ascii(name if stat.S_ISDIR(status.st_mode) else (name, facts)).encode())
+    return digest.hexdigest()
