@@ -118,13 +118,18 @@ def check_choice(value: Any, name: str, choices: tuple[Any, ...]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
 
 
-def make_generator(seed: int | torch.Generator | None) -> torch.Generator:
-    """A private CPU generator, so that a seed means the same on every device."""
+def make_generator(seed: int | torch.Generator | None, purpose: str) -> torch.Generator:
+    """A private CPU generator, so that a seed means the same on every device.
+
+    Each purpose has its own stream: otherwise inputs, weights and a target drawn with one
+    integer seed would all point the same way.
+    """
     if isinstance(seed, torch.Generator):
         return seed
     generator = torch.Generator()
     if seed is None:
         generator.seed()
     else:
-        generator.manual_seed(as_count(seed, "seed"))
+        entropy = np.random.SeedSequence([as_count(seed, "seed"), *purpose.encode()])
+        generator.manual_seed(int(entropy.generate_state(1)[0]))
     return generator

@@ -1,6 +1,7 @@
 """Symmetric matrices: building them at half the cost, and their trustworthy spectrum."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -48,3 +49,21 @@ def nonzero_eigh(matrix: Tensor) -> tuple[Tensor, Tensor]:
     values, vectors = psd_eigh(matrix)
     rank = int((values > 0).sum())
     return values[:rank], vectors[:, :rank]
+
+
+def top_eigenvalue(apply: Callable[[Tensor], Tensor], start: Tensor) -> float:
+    """The largest eigenvalue of a positive semi-definite operator, by Lanczos's method."""
+    basis = (start / start.norm())[:, None]
+    projected = torch.zeros(64, 64, dtype=torch.float64)
+    eps, top = torch.finfo(start.dtype).eps, 0.0
+    for k in range(min(len(projected), len(start))):
+        image = apply(basis[:, -1:])
+        column = basis.T @ image
+        projected[k, : k + 1] = column[:, 0].cpu()
+        previous, top = top, float(torch.linalg.eigvalsh(projected[: k + 1, : k + 1])[-1])
+        image = image - basis @ column
+        image -= basis @ (basis.T @ image)  # once more, for what rounding left
+        if top - previous <= 10 * eps * top or float(image.norm()) <= 10 * eps * top:
+            break
+        basis = torch.cat([basis, image / image.norm()], dim=1)
+    return top

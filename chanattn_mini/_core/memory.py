@@ -72,7 +72,7 @@ def require(size: float, device: torch.device, what: str, remedy: str) -> None:
 
 # Upper limits on a CPU block. Entry-wise work wants to stay in the core's own cache, thin matrix
 # products in the shared cache, and full matrix products only want to be large.
-ENTRYWISE, THIN, PRODUCT = 2**19, 3 * 2**20, 2**25
+ENTRYWISE, THIN, PRODUCT = 2**19, 2**22, 2**25
 
 
 def row_blocks(rows: int, row_bytes: int, device: torch.device, cap: int = PRODUCT) -> list[slice]:

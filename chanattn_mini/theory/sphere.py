@@ -20,10 +20,11 @@ def sample_weights(
     torch.Size([100, 5])
     """
     shape = as_count(m, "m", 1), as_count(d, "d", 2)
+    generator = make_generator(seed, "weights")
     dtype = torch.get_default_dtype() if dtype is None else dtype
     if dtype not in (torch.float32, torch.float64):
         raise ValueError(f"dtype must be torch.float32 or torch.float64; got {dtype}")
-    values = torch.randn(shape, generator=make_generator(seed), dtype=torch.float64, device="cpu")
+    values = torch.randn(shape, generator=generator, dtype=torch.float64, device="cpu")
     return values.to(dtype).to(resolve_device(device))
 
 
@@ -38,7 +39,8 @@ def sample_sphere(
     >>> sample_sphere(3, 5, seed=0).norm(dim=1)
     tensor([1.0000, 1.0000, 1.0000])
     """
-    points = sample_weights(as_count(n, "n", 1), d, seed=seed, dtype=dtype, device=device)
+    stream = make_generator(seed, "points")
+    points = sample_weights(as_count(n, "n", 1), d, seed=stream, dtype=dtype, device=device)
     return points.div_(points.norm(dim=1, keepdim=True))
 
 

@@ -64,8 +64,7 @@ def harmonic_target(
     wanted = double(as_tensor(energies, "energies")).detach().cpu().clone()
     if wanted.ndim != 1 or len(wanted) == 0 or (wanted < 0).any():
         raise ValueError("energies must be a non-empty list of non-negative numbers")
-    # Never the stream itself: inputs drawn with the same integer seed would sit on the poles.
-    stream = make_generator(int(torch.randint(2**31, (), generator=make_generator(seed))))
+    stream = make_generator(seed, "target")
     poles = sample_sphere(_POLES, d, seed=stream, dtype=torch.float64)
     weights = sample_weights(len(wanted), _POLES, seed=stream, dtype=torch.float64)
     dims = harmonic_dims(d, len(wanted) - 1)

@@ -1,0 +1,49 @@
+"""What the studies share: seeded draws, grids of steps, and the stopping rules."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .._core.checks import make_generator
+from ..networks.spectral import SpectralPath
+from ..theory.sphere import sample_sphere, sample_weights
+from ..theory.stopping import stopping_time
+
+
+class Draws:
+    """A stream of random tensors, fixed by a seed and by labels that keep streams apart."""
+
+    def __init__(
+        self, seed: int, *labels: Any, device: torch.device, dtype: torch.dtype = torch.float64
+    ) -> None:
+        self.generator = make_generator(seed, repr(labels))
+        self.device, self.dtype = device, dtype
+
+    def sphere(self, n: int, d: int) -> Tensor:
+        """Uniform points."""
+        return sample_sphere(n, d, seed=self.generator, dtype=self.dtype, device=self.device)
+
+    def weights(self, m: int, d: int) -> Tensor:
+        """A first layer."""
+        return sample_weights(m, d, seed=self.generator, dtype=self.dtype, device=self.device)
+
+    def normal(self, *shape: int) -> Tensor:
+        """Standard normal numbers."""
+        values = torch.randn(shape, generator=self.generator, dtype=torch.float64)
+        return values.to(self.dtype).to(self.device)
+
+
+def log_steps(last: float, per_decade: int = 10) -> list[int]:
+    """Step 0, then whole numbers spread evenly on a log scale up to ``last``."""
+    count = round(per_decade * np.log10(last)) + 1
+    return sorted({0} | {round(float(t)) for t in np.geomspace(1, last, count)})
+
+
+def rule_steps(path: SpectralPath, noise: float, norm: float) -> dict[str, int]:
+    """Eq. (14) as printed, and its variant for a target of the given RKHS norm."""
+    return {
+        rule: stopping_time(path.eigenvalues, n=path.n, noise=level, lr=path.lr)
+        for rule, level in (("printed", noise), ("norm_aware", noise / norm))
+    }

@@ -1,0 +1,187 @@
+"""Run a study over its grid: with progress, resumably, and shared out under ``torchrun``."""
+
+import hashlib
+import itertools
+import json
+import platform
+import shutil
+import subprocess
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from .._core.checks import check_choice
+from .._core.devices import Device, double_device, resolve_device
+from .._core.distributed import gather, rank_and_size, shard
+from .._core.files import PathLike
+from .._core.progress import track
+from .._core.records import FORMAT, VERSION, Record, read_record, write_json
+from .._core.version import __version__
+
+Cell = Callable[..., dict[str, Any]]
+RECORDS = Path(__file__).with_name("records")
+SCALES = ("quick", "paper")
+
+
+@dataclass(frozen=True)
+class Study:
+    """One experiment: a function of one cell, and its arguments at each scale.
+
+    An argument given as a list or a range is an axis of the grid; the others are settings.
+    """
+
+    cell: Cell
+    scales: dict[str, dict[str, Any]]
+
+    @property
+    def summary(self) -> str:
+        """The first line of the function's docstring."""
+        return (self.cell.__doc__ or "").split("\n")[0]
+
+
+STUDIES: dict[str, Study] = {}
+
+
+def study(*, paper: dict[str, Any], quick: dict[str, Any]) -> Callable[[Cell], Cell]:
+    """Register a function as a study. ``quick`` gives what differs from ``paper``."""
+
+    def register(cell: Cell) -> Cell:
+        STUDIES[cell.__name__] = Study(cell, {"quick": paper | quick, "paper": paper})
+        return cell
+
+    return register
+
+
+def plain(value: Any) -> Any:
+    """Results as JSON values, rounded to six digits."""
+    if isinstance(value, torch.Tensor | np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return float(f"{value:.6g}") if isinstance(value, float) else value
+
+
+def hardware(device: torch.device) -> str:
+    """The card, or the processor and the threads in use."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    name, info = platform.processor() or platform.machine(), Path("/proc/cpuinfo")
+    for line in info.read_text().splitlines() if info.exists() else ():
+        if line.startswith("model name"):
+            name = line.partition(":")[2].strip()
+    return f"{name}, {torch.get_num_threads()} thread(s)"
+
+
+def _commit() -> str | None:
+    root = Path(__file__).parents[2]
+    if not (root / ".git").exists() or not shutil.which("git"):
+        return None
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=12", "--exclude=*"]
+    return subprocess.run(command, cwd=root, capture_output=True, text=True).stdout.strip() or None
+
+
+def _resumed(file: Path | None) -> Record | None:
+    try:
+        return read_record(file) if file else None
+    except (OSError, ValueError):  # not done yet, or damaged: either way, run it
+        return None
+
+
+def run_study(
+    name: str,
+    scale: str = "quick",
+    *,
+    out: PathLike | None = None,
+    device: Device = "auto",
+    progress: bool | None = None,
+    **changes: Any,
+) -> Record:
+    """Run one of the book's experiments, and return its `Record`.
+
+    Args:
+        name: The study; ``python -m chanattn_mini list`` names them all.
+        scale: ``"quick"`` takes seconds, and ``"paper"`` is the size of the recorded run.
+        out: A folder for ``<name>.json``. Finished cells are kept there until the end, so that
+            the same call resumes after an interruption.
+        device: Where to compute.
+        progress: Show a bar. By default one appears after two seconds.
+        **changes: Other values for the study's axes and settings, such as ``seed=[0, 1]``.
+
+    >>> run_study("kernel_error", seed=[0], size=[50, 100]).array("vanilla").shape
+    (1, 2)
+    """
+    check_choice(name, "study", tuple(sorted(STUDIES)))
+    check_choice(scale, "scale", SCALES)
+    defaults = STUDIES[name].scales[scale]
+    grid, settings = {}, {}
+    for key, value in (defaults | changes).items():
+        check_choice(key, f"a setting of {name}", tuple(defaults))
+        value = np.asarray(value).tolist()
+        if isinstance(defaults[key], list | range):
+            grid[key] = value if isinstance(value, list) else [value]
+            if not grid[key]:
+                raise ValueError(f"{key} must have at least one value")
+        else:
+            settings[key] = value
+    place = double_device(resolve_device(device))
+    command = f"python -m chanattn_mini run {name} --scale {scale}"
+    if changes:
+        command = (
+            f"run_study({name!r}, {scale!r}, **{ {k: (grid | settings)[k] for k in changes} })"
+        )
+    versions = {"python": platform.python_version(), "torch": str(torch.__version__)}
+    versions |= {"numpy": np.__version__, "chanattn_mini": __version__}
+    run = {"command": command, "commit": _commit(), "hardware": hardware(place)}
+    about = {"format": FORMAT, "format_version": VERSION, "study": name, "scale": scale}
+    about |= {"settings": settings, "grid": grid}
+    folder = None if out is None else Path(out) / f".{name}-{scale}.cells"
+    if folder:
+        folder.mkdir(parents=True, exist_ok=True)
+
+    keys = [dict(zip(grid, values)) for values in itertools.product(*grid.values())]
+    mine = [(i, key) for i, key in enumerate(keys) if key["seed"] in shard(grid["seed"])]
+    done, first = {}, rank_and_size()[0] == 0
+    for index, key in track(mine, name, progress if first else False):
+        identity = json.dumps([key, settings, __version__], sort_keys=True)
+        file = folder and folder / f"{hashlib.sha256(identity.encode()).hexdigest()[:20]}.json"
+        part: dict[str, Any] | None = _resumed(file)
+        if part is None:
+            began = time.perf_counter()
+            cell = key | plain(STUDIES[name].cell(**key, **settings, device=place))
+            part = about | {"cells": [cell], "run": run | {"seconds": time.perf_counter() - began}}
+            if file:
+                write_json(part, file)
+        done[index] = part
+    done = {index: part for share in gather(done) for index, part in share.items()}
+    parts = [done[index] for index in range(len(keys))]
+    for field in ("commit", "hardware"):  # a resumed run may have met more than one
+        run[field] = "; ".join(dict.fromkeys(part["run"][field] or "unknown" for part in parts))
+    seconds = round(sum(part["run"]["seconds"] for part in parts), 1)
+    details = run | {"versions": versions, "date": date.today().isoformat(), "seconds": seconds}
+    record = Record(about, run=details, cells=[part["cells"][0] for part in parts])
+    if folder and first:
+        write_json(record, folder.parent / f"{name}.json")
+        shutil.rmtree(folder, ignore_errors=True)
+    return record
+
+
+def load_record(name: PathLike) -> Record:
+    """A recorded run that ships with the package, by its study's name; or any record, by path.
+
+    >>> load_record("synthetic")["settings"]["width"]
+    10000
+    """
+    shipped = sorted(file.stem for file in RECORDS.glob("*.json"))
+    if name in shipped:
+        return read_record(RECORDS / f"{name}.json")
+    if not Path(name).is_file():
+        raise FileNotFoundError(f"{name} is neither a file nor one of {', '.join(shipped)}")
+    return read_record(name)

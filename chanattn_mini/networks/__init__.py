@@ -1,0 +1,1 @@
+"""The torch modules, the training loop, the closed-form solver and channel selection."""

@@ -1,0 +1,156 @@
+"""The fixed attention matrix A of paper A's eq. (1), in whichever form is cheapest to apply."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._core.devices import cast, double, full_precision
+from .._core.linalg import EIGH_COPIES, add_gram, mirror, nonzero_eigh
+from .._core.memory import budget, require, row_blocks
+
+
+class Attention:
+    """A symmetric m×m matrix that acts on (m, k) tensors. This base is the identity."""
+
+    def __call__(self, v: Tensor) -> Tensor:
+        return v
+
+    def twice(self, g: Tensor) -> tuple[Tensor, Tensor]:
+        """A g and A² g: how one step moves the weights ``a``, and the mixed weights A a."""
+        once = self(g)
+        return once, self(once)
+
+    def for_training(self, steps: int) -> "Attention":
+        """The same matrix, in the form that is fastest for this many steps."""
+        return self
+
+
+class Factored(Attention):
+    """A = B Bᵀ. The factor is kept in its own precision, and in any that is asked for."""
+
+    def __init__(self, factor: Tensor) -> None:
+        self.copies = {factor.dtype: factor}
+        self.factor = factor
+
+    def __call__(self, v: Tensor) -> Tensor:
+        if v.dtype not in self.copies:
+            self.copies[v.dtype] = cast(self.factor, v)
+        B = self.copies[v.dtype]
+        return B @ (B.T @ v)
+
+
+class Dense(Attention):
+    """A, stored whole."""
+
+    def __init__(self, matrix: Tensor) -> None:
+        self.matrix = matrix
+
+    def __call__(self, v: Tensor) -> Tensor:
+        return self.matrix @ v
+
+    def twice(self, g: Tensor) -> tuple[Tensor, Tensor]:
+        """Both products in one pass over A, since reading it from memory is their whole cost.
+
+        A band B of rows gives its part of A g, and by symmetry adds Bᵀ (B g) to A² g while it is
+        still in the cache. Each thread takes its own band.
+        """
+        A, (m, k) = self.matrix, g.shape
+        if not A.is_cpu or m < 1024:
+            return super().twice(g)
+        lanes = torch.get_num_threads()
+        once, both = torch.empty_like(g), g.new_zeros(lanes, k, m)
+        rows = g.T.expand(lanes, k, m)
+        for block in row_blocks(m // lanes, m * A.element_size(), A.device, 2**22):
+            band = slice(lanes * block.start, lanes * block.stop)
+            bands = A[band].view(lanes, -1, m)
+            part = torch.bmm(rows, bands.mT)
+            both.baddbmm_(part, bands)
+            once[band] = part.mT.flatten(0, 1)
+        rest = slice(m - m % lanes, m)
+        once[rest] = A[rest] @ g
+        return once, both.sum(0).T + A[rest].T @ once[rest]
+
+
+def channel_blocks(W0: Tensor, Q: Tensor) -> Iterator[Tensor]:
+    """Yield the rows of Fᵀ/√(N m), a few at a time: A is the sum of their Gram matrices."""
+    scaled = W0 / math.sqrt(len(Q) * len(W0))
+    for rows in row_blocks(len(Q), len(W0) * W0.element_size(), W0.device):
+        yield (Q[rows] @ scaled.T).relu_()
+
+
+class Streamed(Attention):
+    """The paper's A = F Fᵀ/(N m), with F rebuilt in blocks on each use: exact in any dtype."""
+
+    def __init__(self, W0: Tensor, Q: Tensor) -> None:
+        self.W0, self.Q = W0, Q
+        self.stored: Attention | None = None
+
+    def __call__(self, v: Tensor) -> Tensor:
+        if self.stored is not None and v.dtype == self.W0.dtype:
+            return self.stored(v)
+        out = v.new_zeros(v.shape)
+        for block in channel_blocks(cast(self.W0, v), cast(self.Q, v)):
+            out.addmm_(block.T, block @ v)
+        return out
+
+    def for_training(self, steps: int) -> Attention:
+        (m, d), N = self.W0.shape, len(self.Q)
+        thin = 3 * N <= m  # four passes over the factor then cost about as much as one over A
+        fits = m * (N if thin else m) * self.W0.element_size() <= budget(self.W0.device) / 2
+        if self.stored is None and fits:
+            if thin:
+                self.stored = Factored(torch.cat(list(channel_blocks(self.W0, self.Q))).T)
+            elif 8 * d * steps >= m:  # building A takes m² N operations, a streamed step m N d
+                matrix = self.W0.new_zeros(m, m)
+                for block in channel_blocks(self.W0, self.Q):
+                    add_gram(matrix, block)
+                self.stored = Dense(mirror(matrix))
+        return self if self.stored is None else self.stored
+
+
+def build_attention(W0: Tensor, Q: Tensor, power: float, center: bool) -> Attention:
+    """A^p. With ``center``, F is centred over Q and A scaled to unit spectral norm first."""
+    if power == 0:
+        return Attention()
+    if power == 1 and not center:
+        return Streamed(W0, Q)
+    W0, Q = double(W0), double(Q)
+    m, N = len(W0), len(Q)
+    what = f"the spectrum of the attention matrix at width {m:,} with {N:,} rows in Q"
+    size = 8 * (EIGH_COPIES * min(m, N) ** 2 + (2 * m * N if N < m else 0))
+    require(size, W0.device, what, "Use a smaller width or Q, or power=1 without centring")
+    mean = W0.new_zeros(m)
+    if center:
+        for block in channel_blocks(W0, Q):
+            mean += block.sum(0) / N
+    if N < m:
+        F = (torch.cat(list(channel_blocks(W0, Q))) - mean).T
+        values, vectors = nonzero_eigh(F.T @ F)
+        vectors = F @ vectors / values.sqrt()
+    else:
+        A = W0.new_zeros(m, m)
+        for block in channel_blocks(W0, Q):
+            add_gram(A, block - mean)
+        values, vectors = nonzero_eigh(mirror(A))
+    if center:
+        if len(values) == 0 or values[0] <= 1e-24 * N * mean.square().sum():
+            raise ValueError("Q must hold at least two different points for center=True")
+        values = values / values[0]
+    return Factored(vectors * values ** (power / 2))
+
+
+class Attend(torch.autograd.Function):
+    """A v for autograd. A is symmetric, so the backward pass is the same product."""
+
+    @staticmethod
+    def forward(ctx: Any, v: Tensor, attention: Attention) -> Tensor:
+        ctx.attention = attention
+        with full_precision():
+            return attention(v).clone()
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, None]:
+        return Attend.apply(grads[0], ctx.attention), None
