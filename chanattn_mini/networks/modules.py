@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from .._core.checks import Array, as_count, as_matrix, as_points, as_real, as_tensor
-from .._core.devices import cast, full_precision
-from .._core.memory import row_blocks
+from .._core.devices import cast, double, full_precision
+from .._core.memory import require, row_blocks
 from ..theory.harmonics import harmonic_sum
 from .attention import Attend, Attention, build_attention
 
@@ -21,10 +21,10 @@ def relu_features(X: Tensor, W: Tensor) -> Tensor:
     return (X @ W.T).relu_()
 
 
-def read_out(features: Features, X: Tensor, weights: Tensor) -> Tensor:
+def read_out(features: Features, X: Tensor, weights: Tensor, cap: int = 2**23) -> Tensor:
     """``features(X) @ weights``, without holding the features of all rows at once."""
     out = weights.new_empty(len(X), *weights.shape[1:])
-    for rows in row_blocks(len(X), len(weights) * weights.element_size(), X.device, 2**23):
+    for rows in row_blocks(len(X), len(weights) * weights.element_size(), X.device, cap):
         out[rows] = features(cast(X[rows], weights)) @ weights
     return out
 
@@ -58,6 +58,17 @@ class ShallowNetwork(nn.Module):
         """A a / √m, with one column per output: what multiplies the features."""
         m = len(self.a)
         return Attend.apply(self.a.reshape(m, -1), self.attention) / math.sqrt(m)
+
+    @torch.no_grad()
+    def kernel(self, X: Array, Y: Array | None = None) -> Tensor:
+        """The empirical kernel ⟨∂f(x)/∂a, ∂f(y)/∂a⟩ at the current first layer."""
+        left = self.as_inputs(X)
+        right = left if Y is None else self.as_inputs(Y, "Y")
+        size = 8 * (len(left) * len(right) + 2 * (len(left) + len(right)) * len(self.a))
+        require(size, left.device, "this empirical kernel", "Pass fewer rows at a time")
+        first = self.attention(self.features(double(left)).T)
+        second = first if Y is None else self.attention(self.features(double(right)).T)
+        return cast(first.T @ second / len(self.a), as_tensor(X, "X"))
 
     def forward(self, X: Array) -> Tensor:
         """Predictions of shape (n,), or (n, outputs)."""

@@ -99,7 +99,7 @@ class SpectralPath:
         width, k = self._start.shape
         for part in row_blocks(len(t), 8 * k * max(width, len(X)), X.device):
             weights = self.weights(t[part]).reshape(-1, width, k).transpose(0, 1)
-            out = read_out(self._features, X, weights.flatten(1))
+            out = read_out(self._features, X, weights.flatten(1), 2**26)  # kernels like few calls
             yield out.unflatten(1, (-1, k)).transpose(0, 1)
 
     def _inputs(self, X: Array) -> tuple[Tensor, Tensor]:

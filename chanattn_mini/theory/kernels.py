@@ -104,6 +104,8 @@ def attention_kernel(
     if power != 1:
         root = attention_root(sample, power)
         return cast((K_left @ root) @ (K_right @ root).T, left)
+    swap = len(left) < len(right)  # K(Q, Q) meets the side with fewer rows
+    many, few = (K_right, K_left) if swap else (K_left, K_right)
     blocks = row_blocks(N, 8 * N, sample.device)
-    middle = torch.cat([relu_kernel(sample[rows], sample) @ K_right.T for rows in blocks])
-    return cast(K_left @ middle / N**2, left)
+    out = many @ torch.cat([relu_kernel(sample[rows], sample) @ few.T for rows in blocks]) / N**2
+    return cast(out.T if swap else out, left)

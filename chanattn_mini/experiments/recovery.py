@@ -1,0 +1,71 @@
+"""Paper B's stage one, as written: the channel scores over a grid of dimensions and sizes."""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..networks.channels import channel_scores
+from ..theory.harmonics import harmonic_dims
+from ..theory.targets import harmonic_target
+from .common import Draws
+from .runner import study
+
+
+class PolynomialTask(NamedTuple):
+    """Training data, 2,000 test points with the noiseless target, and a stream for weights."""
+
+    X: Tensor
+    y: Tensor
+    X_test: Tensor
+    f_test: Tensor
+    draws: Draws
+
+
+def polynomial_task(
+    seed: int, n: int, d: int, degrees: list[int], noise: float, device: torch.device
+) -> PolynomialTask:
+    """A target with unit energy in each of ``degrees``, and none elsewhere."""
+    draws = Draws(seed, "polynomial", n, d, degrees, device=device)
+    f = harmonic_target(d, {0: 0.0} | dict.fromkeys(degrees, 1.0), seed=draws.generator)
+    X, X_test = draws.sphere(n, d), draws.sphere(2000, d)
+    return PolynomialTask(X, f(X) + noise * draws.normal(n), X_test, f(X_test), draws)
+
+
+def theorem_samples(d: int, max_degree: int, noise: float, delta: float = 0.05) -> float:
+    """The n of Theorem 1's eq. (11), for unit energies in degrees 0 to 2 and ε₀ = β₀²/3 = 1/3."""
+    dims, epsilon = harmonic_dims(d, max_degree), 1 / 3
+    m_L, gamma2 = float(dims.sum()), float(dims[:3].sum())
+    return m_L * max(
+        max(400 * gamma2**2 / epsilon**2, 4) * math.log(4 * m_L / delta),
+        32 * (noise**2 + 1) / epsilon,
+        8192 * gamma2 * (noise**2 + 1) / epsilon**2,
+    )
+
+
+@study(
+    paper={
+        "seed": range(20),
+        "d": [3, 5, 10, 20],
+        "n": [125 * 2**k for k in range(7)],
+        "max_degree": 4,
+        "noise": 0.5,
+        "widths": (10, 30, 100, 300, 1000, 3000),
+    },
+    quick={"seed": range(5), "d": [3, 5, 10], "n": [125, 500, 2000], "widths": (10, 100)},
+)
+def recovery(
+    seed: int,
+    d: int,
+    n: int,
+    *,
+    max_degree: int,
+    noise: float,
+    widths: list[int],
+    device: torch.device,
+) -> dict[str, Any]:
+    """Paper B, Algorithm 1: the scores for a target of degrees 0 to 2, at m = n and other m."""
+    X, y, _, _, draws = polynomial_task(seed, n, d, [0, 1, 2], noise, device)
+    scores = [channel_scores(X, y, draws.sphere(m, d), max_degree) for m in (n, *widths)]
+    return {"scores": scores[0], "scores_by_width": scores[1:]}
