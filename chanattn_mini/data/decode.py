@@ -18,6 +18,8 @@ MAX_PIXELS = 80_000_000  # just below where Pillow's own guard begins to warn
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 BATCH_BYTES, BATCH_IMAGES = 2**21, 256
 
+Decoded = tuple[str | int, str, np.ndarray]  # label, file name, pixels
+
 
 def _open(data: bytes) -> Image.Image:
     """The upright RGB picture in a file, whose format is told from its contents."""
@@ -58,14 +60,14 @@ def _check_room(count: int, size: int) -> None:
     require(2 * count * size * size * 3, torch.device("cpu"), what, "Use a smaller size or a split")
 
 
-def _decode_all(samples: Iterable[Sample], size: int) -> Iterator[tuple[str, str, np.ndarray]]:
-    """Label, name and pixels, in order. This thread reads, a little ahead of those that decode."""
+def _decode_all(samples: Iterable[Sample], size: int) -> Iterator[Decoded]:
+    """Decode in order. This thread reads, a little ahead of those that decode."""
 
-    def work(batch: list[tuple[Sample, bytes | np.ndarray]]) -> list[tuple[str, str, np.ndarray]]:
+    def work(batch: list[tuple[Sample, bytes | np.ndarray]]) -> list[Decoded]:
         return [(s.label, s.name, decode(data, size, s.where)) for s, data in batch]
 
     workers = min(8, os.cpu_count() or 1)
-    pending: deque[Future[list[tuple[str, str, np.ndarray]]]] = deque()
+    pending: deque[Future[list[Decoded]]] = deque()
     batch, weight = [], 0
     with ThreadPoolExecutor(workers) as pool:
         for count, sample in enumerate(track(samples, "Decoding"), 1):
@@ -88,8 +90,10 @@ def assemble(samples: Iterable[Sample], size: int) -> ImageSet:
     """Decode the samples, sorted by class and then by file name; ties keep their order."""
     if isinstance(samples, Sized):
         _check_room(len(samples), size)
-    rows = sorted(_decode_all(samples, size), key=lambda row: row[:2])
-    classes = sorted({label for label, _, _ in rows})
-    index = {label: number for number, label in enumerate(classes)}
-    labels = np.array([index[label] for label, _, _ in rows], dtype=np.int64)
-    return np.stack([pixels for _, _, pixels in rows]), labels, classes
+    rows = list(_decode_all(samples, size))
+    # Classes that have only numbers are padded, so that their names sort as the numbers do.
+    width = max(len(str(label)) if isinstance(label, int) else 0 for label, _, _ in rows)
+    names = [f"{label:0{width}}" if isinstance(label, int) else label for label, _, _ in rows]
+    order = sorted(range(len(rows)), key=lambda i: (names[i], rows[i][1]))
+    classes, labels = np.unique([names[i] for i in order], return_inverse=True)
+    return np.stack([rows[i][2] for i in order]), labels.astype(np.int64), classes.tolist()

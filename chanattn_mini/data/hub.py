@@ -19,6 +19,7 @@ def download(split: str | None) -> Path:
     folder = cache_folder() / "hub"
     patterns = [f"data/{part}-*.parquet" for part in PARTS[split]]
     place = {"repo_id": REPOSITORY, "repo_type": "dataset", "cache_dir": folder}
+    info = None
     try:
         info = hub.HfApi().dataset_info(REPOSITORY, files_metadata=True, timeout=10)
         missing = [
@@ -35,9 +36,9 @@ def download(split: str | None) -> Path:
             )
         return Path(hub.snapshot_download(allow_patterns=patterns, **place))
     except Exception as error:  # the kinds depend on the HTTP library of the installed version
-        for ref in folder.glob("datasets--*/refs/main"):
+        for ref in folder.glob("datasets--*/refs/main"):  # offline, an earlier download serves
             earlier = ref.parents[1] / "snapshots" / ref.read_text().strip()
-            if all(any(earlier.glob(pattern)) for pattern in patterns) and "info" not in locals():
+            if info is None and all(any(earlier.glob(pattern)) for pattern in patterns):
                 return earlier
         raise OSError(
             f"cannot download {REPOSITORY}: {error}\nCall again to continue with the shards that "

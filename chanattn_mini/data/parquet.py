@@ -25,11 +25,11 @@ def find_shards(tree: Tree) -> dict[str, str | None]:
 
 def _check_complete(tree: Tree, chosen: list[str]) -> None:
     """Refuse an unfinished download: shards say in their names how many there are."""
-    for match in filter(None, map(SHARD.match, [] if tree.lone else chosen)):
-        for number in range(int(match[2])):
-            start = f"{match[1]}{number:05}-of-{match[2]}"
-            if not any(name.startswith(start) for name in chosen):
-                raise ValueError(f"the shard {tree.where(start)}.parquet is missing")
+    present = {match[0]: match.groups() for match in map(SHARD.match, chosen) if match}
+    for prefix, total in sorted(set(present.values())):
+        for name in (f"{prefix}{number:05}-of-{total}" for number in range(int(total))):
+            if name not in present and not tree.lone:
+                raise ValueError(f"the shard {tree.where(name)}.parquet is missing")
 
 
 def _class_names(schema: Any) -> list[str]:

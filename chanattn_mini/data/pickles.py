@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from .samples import SPLITS, Sample, number_names, select
+from .samples import SPLITS, Sample, select
 from .tree import Tree, compose
 
 NAME = re.compile(r"(?:cache|category_split|phase)[-_](train|val|validation|test)\.p\w+$")
@@ -70,7 +70,7 @@ def _integers(values: Any, what: str) -> list[int]:
     return [int(value) for value in values]
 
 
-def _contents(data: bytes) -> tuple[np.ndarray, dict[int, Any]]:
+def _contents(data: bytes) -> tuple[np.ndarray, dict[int, str | int]]:
     """The images, and each row's class: a name if the file has one, or else a number."""
     if data[:512].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"<"):
         raise ValueError("it is an HTML page, not a pickle; the download failed, so fetch it again")
@@ -89,7 +89,7 @@ def _contents(data: bytes) -> tuple[np.ndarray, dict[int, Any]]:
             raise ValueError(f"it has {len(images)} images but {len(numbers)} labels")
         names = {number: _text(name) for name, number in fields.get("catname2label", {}).items()}
         return images, {row: names.get(number, number) for row, number in enumerate(numbers)}
-    labels: dict[int, Any] = {}
+    labels: dict[int, str | int] = {}
     for key, rows in fields["class_dict"].items():
         label = key if isinstance(key, int) else _text(key)
         if not len(rows):
@@ -126,10 +126,8 @@ def pickle_samples(tree: Tree, files: dict[str, str | None], split: str | None) 
         except Exception as error:  # a damaged pickle can raise anything
             cause = "it is empty or truncated" if isinstance(error, EOFError) else error
             raise ValueError(f"cannot read the pickle {tree.where(name)}: {cause}") from error
-    found = {label for _, labels in parts.values() for label in labels.values()}
-    names = number_names([label for label in found if isinstance(label, int)])
     return [
-        Sample(names.get(labels[row], labels[row]), "", f"{where}, row {row}", images[row])
+        Sample(labels[row], "", f"{where}, row {row}", images[row])
         for where, (images, labels) in parts.items()
         for row in sorted(labels)
     ]

@@ -13,7 +13,7 @@ SPLITS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "
 class Sample(NamedTuple):
     """One image that is not decoded yet."""
 
-    label: str
+    label: str | int  # a number where the form has no class names
     name: str  # orders the images of a class; empty where the form has no file names
     where: str  # for error messages
     data: Callable[[], bytes] | bytes | np.ndarray
@@ -28,13 +28,3 @@ def select(splits: Mapping[str, str | None], split: str | None, where: str) -> l
         advice = f"it has {present}" if present else "it has no splits, so leave split=None"
         raise ValueError(f"{where} has no split {split!r}: {advice}")
     return sorted(chosen, key=lambda name: (order.index(splits[name]), name))
-
-
-def number_names(numbers: list[int]) -> dict[int, str]:
-    """Names for classes that have only numbers, padded so that they sort as the numbers do.
-
-    >>> number_names([2, 10])
-    {2: '02', 10: '10'}
-    """
-    width = len(str(max(numbers, default=0)))
-    return {number: str(number).zfill(width) for number in numbers}

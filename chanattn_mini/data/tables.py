@@ -33,6 +33,10 @@ def _key(cell: str) -> str:
     return re.sub(r"[\W_]", "", cell).lower()
 
 
+def _loose(name: str) -> str:
+    return name.replace("\xa0", " ").casefold()
+
+
 def _parse(text: str, where: str) -> list[tuple[int, str, str]]:
     for delimiter in ",;\t|":  # the right one is the one that reveals the header
         reader = csv.reader(
@@ -68,7 +72,7 @@ def read_table(data: bytes, where: str) -> list[tuple[int, str, str]]:
     [(4, '1.jpg', 'cat')]
     """
     try:
-        return _parse(compose(_text(data)), where)
+        return _parse(compose(_text(data)).replace("\xa0", " "), where)
     except (UnicodeDecodeError, csv.Error) as error:
         raise ValueError(f"{where} is not readable as CSV text: {error}") from None
 
@@ -77,7 +81,7 @@ def table_samples(tree: Tree, images: list[str], split: str | None) -> list[Samp
     """The images that the CSVs list. Every row is checked before any image is decoded."""
     by_name = defaultdict(list)
     for name in images:
-        by_name[posixpath.basename(name).casefold()].append(name)
+        by_name[_loose(posixpath.basename(name))].append(name)
     samples, listed = [], dict[str, str]()
     for table in select(find_tables(tree), split, str(tree.source)):
         home, where = table[: table.rfind("/") + 1], tree.where(table)
@@ -85,9 +89,9 @@ def table_samples(tree: Tree, images: list[str], split: str | None) -> list[Samp
             row, path = f"{where}, line {line}", filename.replace("\\", "/")
             found = [n for n in (f"{home}images/{path}", home + path) if n in tree.files][:1]
             if not found:  # in another folder or letter case
-                tail = "/" + posixpath.normpath(path).casefold()
+                tail = "/" + _loose(posixpath.normpath(path))
                 alike = by_name[posixpath.basename(tail)]
-                found = [name for name in alike if f"/{name}".casefold().endswith(tail)]
+                found = [name for name in alike if _loose(f"/{name}").endswith(tail)]
             if not found:
                 raise ValueError(f"{row}: the image {filename} is missing from {tree.source}")
             name = found[0]

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from .cache import cache_folder
+
 SYSTEM_FOLDERS = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"}
 
 
@@ -40,11 +42,9 @@ class Tree:
         return sorted(name for name in self.files if name.lower().endswith(suffixes))
 
 
-def _walk(
-    folder: str, prefix: str = "", above: tuple[str, ...] = ()
-) -> Iterator[tuple[str, str, os.stat_result]]:
-    """The name, path and status of everything below ``folder``. Follows links, but not loops."""
-    real = os.path.realpath(folder)
+def _walk(folder: str, prefix: str = "", *avoid: str) -> Iterator[tuple[str, str, os.stat_result]]:
+    """The name, path and status of all below ``folder``, through links but not into the cache."""
+    avoid = (*(avoid or [os.path.realpath(cache_folder())]), os.path.realpath(folder))  # no loops
     with os.scandir(folder) as scan:
         entries = sorted((e for e in scan if not is_stray(e.name)), key=lambda e: e.name)
     for entry in entries:
@@ -55,9 +55,9 @@ def _walk(
         name = prefix + compose(entry.name)
         if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
             yield name, entry.path, status
-        elif stat.S_ISDIR(status.st_mode) and os.path.realpath(entry) not in (*above, real):
+        elif stat.S_ISDIR(status.st_mode) and os.path.realpath(entry) not in avoid:
             yield name, entry.path, status
-            yield from _walk(entry.path, name + "/", (*above, real))
+            yield from _walk(entry.path, name + "/", *avoid)
 
 
 def _read(path: str) -> bytes:

@@ -1,0 +1,135 @@
+import os
+import unicodedata
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image, ImageFile
+from sklearn.datasets import load_digits
+
+from chanattn_mini._core.memory import memory_budget
+from chanattn_mini.data import load_images
+
+
+@pytest.mark.parametrize("container", [None, "zip", "tar", "gztar", "xztar"])
+@pytest.mark.parametrize(
+    "form", ["tables", "folders", "cache_pickles", "category_pickles", "shards"]
+)
+def test_every_form_in_every_container_gives_the_same_set(toy, form, container):
+    getattr(toy, form)()
+    for stray in [".DS_Store", "Thumbs.db", "README.md", "__MACOSX/n01/._a.png", "._train.csv"]:
+        toy.write(stray, b"\0\5\26\7")
+    source = toy.pack(container) if container else toy.root
+    for split in (None, "train", "test"):
+        toy.check(load_images(source, size=8, split=split), split)
+
+
+def test_class_folders_without_splits(toy):
+    toy.folders(split_level=False)
+    toy.write("n01/.ipynb_checkpoints/a.png", b"")
+    toy.write("n01/desktop.ini", b"")
+    toy.check(load_images(str(toy.root), size=8))
+    toy.check(load_images(toy.root.parent, size=8))
+    with pytest.raises(ValueError, match="has no split 'train': it has no splits"):
+        load_images(toy.root, split="train")
+
+
+def test_splits_that_share_classes_are_merged_by_file_name(toy):
+    for row, image in enumerate(toy.images):
+        split = "Validation" if row % 3 == 1 else "train"
+        toy.write(f"{split}/{toy.label(row)}/{toy.names[row].upper()}", toy.encode(image))
+    toy.check(load_images(toy.root, size=8))
+    for split in ("val", "validation"):
+        assert (load_images(toy.root, size=8, split=split)[0] == toy.images[1::3]).all()
+    with pytest.raises(ValueError, match="no split 'test': it has 'train', 'val'"):
+        load_images(toy.root, split="test")
+
+
+def test_accents_have_one_spelling(toy):
+    toy.write(unicodedata.normalize("NFD", "train/café/a.png"), toy.encode(toy.images[0]))
+    toy.write("val/café/b.png", toy.encode(toy.images[1]))
+    assert load_images(toy.root)[2] == load_images(toy.pack("zip"))[2] == ["café"]
+
+
+def test_links_are_followed_but_loops_are_not(toy, tmp_path):
+    (tmp_path / "view").mkdir()
+    for folder in toy.folders(split_level=False).iterdir():
+        (tmp_path / "view" / folder.name).symlink_to(folder)
+    (tmp_path / "view" / "loop").symlink_to(tmp_path / "view")
+    toy.check(load_images(tmp_path / "view", size=8))
+
+
+@pytest.mark.parametrize("container", [None, "zip", "tar"])
+def test_an_empty_class_is_named(toy, container):
+    (toy.folders() / "train" / "n99").mkdir()
+    source = toy.pack(container) if container else toy.root
+    with pytest.raises(ValueError, match="train/n99 is empty"):
+        load_images(source)
+    toy.check(load_images(source, size=8, split="val"), "val")
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        (["notes.txt"], "holds no images"),
+        (["a.png"], "no class folders and no CSVs"),
+        (["images/a.png"], "no class folders and no CSVs"),
+        (["train/a.png", "test/b.png"], "no class folders and no CSVs"),
+        (["cat/a.png", "dog/b.png", "dog/more/c.png"], "dog/more/c.png is not directly inside"),
+        (["cat/a.png", "cover.png"], "cover.png is not directly inside"),
+        (["train.csv"], "train.csv, but the images are missing"),
+    ],
+)
+def test_other_layouts_are_refused_with_the_list_of_forms(toy, files, cause):
+    for name in files:
+        toy.write(name, toy.encode(toy.images[0]))
+    with pytest.raises(ValueError, match=f"(?s){cause}.*class folders.*parquet.*pickles"):
+        load_images(toy.root)
+
+
+def test_bad_arguments(toy):
+    for source in ("miniimagenet", ""):
+        with pytest.raises(FileNotFoundError, match=f"(?s)'{source}'.*\"mini-imagenet\""):
+            load_images(source)
+    with pytest.raises(ValueError, match="notes.txt is not a known image set"):
+        load_images(toy.write("notes.txt", b"hello"))
+    with pytest.raises(ValueError, match="size must be"):
+        load_images("digits", size=0)
+    with pytest.raises(ValueError, match="split must be one of"):
+        load_images("digits", split="dev")
+    with pytest.raises(ValueError, match="digits has no split"):
+        load_images("digits", split="train")
+    with memory_budget("1MB"), pytest.raises(MemoryError, match="1,797 images at size 32"):
+        load_images("digits")
+
+
+def test_digits_are_the_raw_pixels_sorted_by_class():
+    images, labels, classes = load_images("digits", size=8)
+    digits = load_digits()
+    order = np.argsort(digits.target, kind="stable")
+    assert classes == list("0123456789")
+    assert (labels == digits.target[order]).all()
+    assert (images == np.rint(digits.images[order, :, :, None] * 255 / 16)).all()
+    assert load_images("digits")[0].shape == (1797, 32, 32, 3)
+
+
+def test_loading_changes_no_global_setting(toy):
+    def settings():
+        return Image.MAX_IMAGE_PIXELS, ImageFile.LOAD_TRUNCATED_IMAGES, list(warnings.filters)
+
+    before = settings()
+    load_images(toy.tables())
+    assert settings() == before
+
+
+@pytest.mark.skipif(
+    not os.environ.get("CHANATTN_MINI_IMAGENET"),
+    reason="set CHANATTN_MINI_IMAGENET to the path of a copy of mini-ImageNet",
+)
+def test_real_mini_imagenet():
+    images, labels, classes = load_images(Path(os.environ["CHANATTN_MINI_IMAGENET"]))
+    assert images.shape == (60_000, 32, 32, 3)
+    assert (labels == np.arange(60_000) // 600).all()
+    assert (len(classes), classes[0], classes[-1]) == (100, "n01532829", "n13133613")
+    assert 100 < images[::50].mean() < 130

@@ -1,0 +1,55 @@
+import sys
+
+import pytest
+
+from chanattn_mini.data import load_images
+
+arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+
+
+def test_labels_without_names_are_numbers(toy):
+    path = toy.write("mine.parquet", toy.shard([0, 11], named=False))
+    images, labels, classes = load_images(path, size=8)
+    assert (classes, labels.tolist()) == (["0", "3"], [0, 1])
+    assert (images == toy.images[[11, 0]]).all()
+
+
+def test_plain_bytes_and_text_labels(toy, tmp_path):
+    columns = {"image": [toy.encode(image) for image in toy.images[:3]], "label": ["n01"] * 3}
+    parquet.write_table(arrow.table(columns), tmp_path / "val.parquet")
+    toy.check(load_images(tmp_path, size=8, split="val"), "val")
+
+
+def test_a_missing_shard_is_named_but_a_lone_one_loads(toy):
+    (toy.shards() / "data/train-00001-of-00002.parquet").unlink()
+    with pytest.raises(ValueError, match="train-00001-of-00002.parquet is missing"):
+        load_images(toy.root)
+    assert len(load_images(toy.root / "data/train-00000-of-00002.parquet")[0]) == 3
+
+
+def test_a_truncated_shard_is_named(toy):
+    with pytest.raises(ValueError, match="cannot read the parquet file .*train.parquet"):
+        load_images(toy.write("train.parquet", toy.shard([0])[:-20]))
+
+
+@pytest.mark.parametrize(
+    ("columns", "cause"),
+    [
+        ({"img": [b"x"], "label": [0]}, ": it needs the columns image and label"),
+        ({"image": [], "label": []}, ": it has no rows"),
+        ({"image": [{"bytes": None, "path": "a.png"}], "label": [0]}, ": row 0 has no image data"),
+        ({"image": [b"x"], "label": [-1]}, ": row 0 has the label -1"),
+        ({"image": [{"bytes": b"x", "path": "a.png"}], "label": [0]}, r", row 0 \(a.png\): it is"),
+    ],
+)
+def test_bad_shards_name_the_file_and_the_cause(tmp_path, columns, cause):
+    parquet.write_table(arrow.table(columns), tmp_path / "train.parquet")
+    with pytest.raises(ValueError, match=f"train.parquet{cause}"):
+        load_images(tmp_path)
+
+
+def test_without_pyarrow_the_extra_is_named(toy, monkeypatch):
+    toy.shards()
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    with pytest.raises(ImportError, match="pyarrow, from the 'data' extra"):
+        load_images(toy.root)
