@@ -25,6 +25,8 @@ def resolve_device(device: Device = "auto") -> torch.device:
     available = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available}
     if chosen.type in available and not available[chosen.type]():
         raise ValueError(f"device is {device!r}, but PyTorch finds no such device; use 'auto'")
+    if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
+        raise ValueError(f"device is {device!r}, but there are {torch.cuda.device_count()} GPUs")
     return chosen
 
 

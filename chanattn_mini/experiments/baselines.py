@@ -10,9 +10,8 @@ from torch import Tensor
 from .._core.linalg import psd_eigh
 from ..networks.channels import channel_scores, select_channels
 from ..networks.modules import HarmonicNetwork, ShallowNetwork, VanillaNetwork, XCANetwork
-from ..networks.spectral import spectral_path
+from ..networks.spectral import log_steps, spectral_path
 from ..theory.harmonics import harmonic_dims
-from .common import log_steps
 from .recovery import PolynomialTask, polynomial_task
 from .runner import study
 

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -33,12 +32,6 @@ class Draws:
         """Standard normal numbers."""
         values = torch.randn(shape, generator=self.generator, dtype=torch.float64)
         return values.to(self.dtype).to(self.device)
-
-
-def log_steps(last: float, per_decade: int = 10) -> list[int]:
-    """Step 0, then whole numbers spread evenly on a log scale up to ``last``."""
-    count = round(per_decade * np.log10(last)) + 1
-    return sorted({0} | {round(float(t)) for t in np.geomspace(1, last, count)})
 
 
 def rule_steps(path: SpectralPath, noise: float, norm: float) -> dict[str, int]:

@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 
-from ..networks.spectral import spectral_path
+from ..networks.spectral import log_steps, spectral_path
 from ..theory.kernels import relu_kernel
 from ..theory.targets import interpolation_target
-from .common import Draws, log_steps
+from .common import Draws
 from .runner import study
 
 

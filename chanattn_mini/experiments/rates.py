@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from .._core.linalg import psd_eigh
-from ..networks.spectral import spectral_path
+from ..networks.spectral import log_steps, spectral_path
 from ..theory.kernels import attention_kernel, relu_kernel
 from ..theory.stopping import critical_radius
 from ..theory.targets import interpolation_target
-from .common import Draws, log_steps, rule_steps
+from .common import Draws, rule_steps
 from .runner import study
 
 # name: the smoothness s, and the lowest degree. Each target has unit L² norm.

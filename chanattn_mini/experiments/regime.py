@@ -7,10 +7,9 @@ import torch
 from torch import Tensor
 
 from ..networks.modules import XCANetwork
-from ..networks.spectral import spectral_path
+from ..networks.spectral import log_steps, spectral_path
 from ..networks.training import train
 from ..theory.stopping import stopping_time
-from .common import log_steps
 from .runner import study
 from .synthetic import first_layer, linear_task
 

@@ -5,10 +5,10 @@ from typing import Any
 import torch
 
 from ..networks.modules import VanillaNetwork, XCANetwork
-from ..networks.spectral import spectral_path
+from ..networks.spectral import log_steps, spectral_path
 from ..theory.kernels import attention_kernel, relu_kernel
 from ..theory.targets import harmonic_target
-from .common import Draws, log_steps
+from .common import Draws
 from .runner import study
 
 

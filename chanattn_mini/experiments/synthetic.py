@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from ..networks.modules import VanillaNetwork, XCANetwork
-from ..networks.spectral import spectral_path
+from ..networks.spectral import log_steps, spectral_path
 from ..networks.training import train
 from ..theory.spectra import relu_eigenvalues
-from .common import Draws, log_steps, rule_steps
+from .common import Draws, rule_steps
 from .runner import study
 
 LATE_STEPS = log_steps(1e9)

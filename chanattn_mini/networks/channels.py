@@ -1,4 +1,6 @@
-"""Stage one of paper B, as written: score the harmonic channels, then cut at a threshold."""
+"""Stage one of paper B: its channel scores and threshold, and an unbiased score beside them."""
+
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -52,3 +54,45 @@ def select_channels(scores: Array, d: int, epsilon0: float) -> Tensor:
         raise ValueError(f"scores must hold one number per degree; got {tuple(values.shape)}")
     weights = cast(harmonic_dims(d, len(values) - 1).sqrt(), values)
     return weights.where(values >= 2 * as_real(epsilon0, "epsilon0"), 0)
+
+
+class Energies(NamedTuple):
+    """Estimates of E f_ℓ(x)² for ℓ = 0, …, L, and their standard errors."""
+
+    energy: Tensor
+    error: Tensor
+
+
+@torch.no_grad()
+def degree_energies(X: Array, y: Array, max_degree: int) -> Energies:
+    """An unbiased score: N(d, ℓ) times the mean of y_i y_j P_ℓ(⟨x_i, x_j⟩) over pairs i ≠ j.
+
+    This is the book's, not the paper's. It assumes uniform inputs, needs no first layer, and
+    can be negative. The standard error is that of a U-statistic.
+
+    >>> from chanattn_mini import sample_sphere
+    >>> X = sample_sphere(4000, 4, seed=0)
+    >>> degree_energies(X, 2 * X[:, 0], 2).energy.round().abs()
+    tensor([0., 1., 0.])
+    """
+    given = as_points(X, "X")
+    inputs, L = double(given), as_count(max_degree, "max_degree")
+    targets, (n, d) = as_targets(y, "y", inputs, ()), given.shape
+    if n < 2:
+        raise ValueError("X needs at least 2 rows, to form a pair")
+    sums, squares = inputs.new_empty(2, L + 1, n)  # over j ≠ i, of the terms and their squares
+    for rows, t in cosine_blocks(inputs, inputs):
+        for degree, P in enumerate(recurrence(t, d, L)):
+            off = P.clone(memory_format=torch.contiguous_format)
+            off.diagonal(rows.start).zero_()
+            sums[degree, rows] = targets[rows] * (off @ targets)
+            squares[degree, rows] = targets[rows] ** 2 * (off.square_() @ targets**2)
+    pairs, dims = n * (n - 1), harmonic_dims(d, L).to(inputs.device)
+    mean = sums.sum(1) / pairs
+    within = 2 * (squares.sum(1) - pairs * mean**2).clamp(min=0)
+    between = 4 * (sums - (n - 1) * mean[:, None]).square().sum(1)
+    error = torch.maximum(between - within, within).sqrt() / pairs
+    result = Energies(cast(dims * mean, given), cast(dims * error, given))
+    if not result.error.isfinite().all():
+        raise ValueError(f"the energies overflow {given.dtype}; lower max_degree or rescale y")
+    return result

@@ -30,6 +30,12 @@ from .training import DivergenceError
 Kernel = Callable[[Tensor, Tensor], Tensor]
 
 
+def log_steps(last: float, per_decade: float = 10) -> list[int]:
+    """Step 0, then whole numbers spread evenly on a log scale up to ``last``."""
+    count = round(per_decade * np.log10(last)) + 1
+    return sorted({0} | {round(float(t)) for t in np.geomspace(1, last, count)})
+
+
 def _as_steps(steps: Array, like: Tensor) -> Tensor:
     try:
         given = steps.cpu() if isinstance(steps, Tensor) else steps

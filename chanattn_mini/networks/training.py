@@ -39,7 +39,7 @@ class History:
     steps: Tensor
     train_loss: Tensor
     eval_loss: Tensor | None
-    lr: float | None = None
+    lr: float
 
 
 def _recorded(record: int | Iterable[int] | None, steps: int, most: int) -> list[int]:

@@ -60,15 +60,15 @@ def relu_kernel(X: Array, Y: Array | None = None) -> Tensor:
     return _zonal(*_pair(X, Y), _ReluProfile.apply)
 
 
-def attention_root(Q: Tensor, power: float) -> Tensor:
-    """R such that K(X, Q) R Rᵀ K(Q, Y) is the kernel that A^p induces, for p > 0.
+def sample_spectrum(Q: Tensor) -> tuple[Tensor, Tensor]:
+    """Λ and V/√N, where K(Q, Q)/N = V Λ Vᵀ.
 
-    With K(Q, Q)/N = V Λ Vᵀ, it is V Λ^(p − ½) / √N.
+    For p > 0, A^p induces the kernel K(X, Q) R Rᵀ K(Q, Y) with R = V Λ^(p − ½)/√N.
     """
     what = f"the spectrum of Q's {len(Q):,} rows"
-    require(EIGH_COPIES * 8 * len(Q) ** 2, Q.device, what, "Use fewer rows in Q")
-    values, vectors = nonzero_eigh(relu_kernel(double(Q.detach())) / len(Q))
-    return vectors * values ** (power - 0.5) / math.sqrt(len(Q))
+    require(EIGH_COPIES * 8 * len(Q) ** 2, Q.device, what, "Use fewer rows in Q, or a finite width")
+    values, vectors = nonzero_eigh(relu_kernel(Q) / len(Q))
+    return values, vectors / math.sqrt(len(Q))
 
 
 def attention_kernel(
@@ -102,7 +102,8 @@ def attention_kernel(
     K_left = relu_kernel(double(left), sample)
     K_right = K_left if Y is None else relu_kernel(double(right), sample)
     if power != 1:
-        root = attention_root(sample, power)
+        values, vectors = sample_spectrum(sample)
+        root = vectors * values ** (power - 0.5)
         return cast((K_left @ root) @ (K_right @ root).T, left)
     swap = len(left) < len(right)  # K(Q, Q) meets the side with fewer rows
     many, few = (K_right, K_left) if swap else (K_left, K_right)

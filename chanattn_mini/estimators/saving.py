@@ -1,0 +1,129 @@
+"""Fitted estimators on disk: one safetensors file, with a format version and no pickle.
+
+Arrays are the file's tensors. Its metadata holds ``format``, ``format_version``, a JSON
+``description`` (the class, its parameters and its other fitted attributes) and a ``checksum``.
+"""
+
+import hashlib
+import json
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+import torch
+from sklearn.utils.validation import check_is_fitted
+
+from .._core.devices import resolve_device
+from .._core.files import PathLike, atomic_write
+from .._core.version import __version__
+from .harmonic import HarmonicRegressor
+from .xca import XCARegressor
+
+FORMAT, VERSION = "chanattn_mini.model", 1
+Model = XCARegressor | HarmonicRegressor
+_CLASSES: dict[str, type[Model]] = {
+    "XCARegressor": XCARegressor,
+    "HarmonicRegressor": HarmonicRegressor,
+}
+
+
+def _checksum(description: str, arrays: dict[str, np.ndarray]) -> str:
+    digest = hashlib.sha256(description.encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name}{array.shape}".encode() + array.astype("<f8").tobytes())
+    return digest.hexdigest()
+
+
+def _parameters(model: Model) -> dict[str, Any]:
+    saved = {}
+    for name, value in model.get_params(deep=False).items():
+        value = value.item() if isinstance(value, np.generic) else value
+        value = str(value) if isinstance(value, torch.device) else value
+        if value is None or isinstance(value, str | int | float):
+            saved[name] = value
+        else:
+            warnings.warn(
+                f"{name} is a {type(value).__name__}, which cannot be saved: the loaded model "
+                f"predicts the same, but has the default {name} if it is fitted again",
+                stacklevel=3,
+            )
+    return saved
+
+
+def save(model: Model, path: PathLike) -> None:
+    """Write a fitted estimator to ``path``, atomically.
+
+    An infinite-width model holds its training inputs, so share it as you would share those.
+
+    >>> import tempfile
+    >>> model = XCARegressor(attention_power=1, steps=10).fit([[0], [1], [2]], [0, 1, 2])
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     save(model, f"{folder}/model.safetensors")
+    ...     load(f"{folder}/model.safetensors").steps_
+    10
+    """
+    if type(model) not in _CLASSES.values():
+        raise TypeError(
+            f"model must be an XCARegressor or a HarmonicRegressor; got {type(model).__name__}. "
+            "For a network, save its state_dict()"
+        )
+    check_is_fitted(model)
+    arrays, values = {}, {}
+    for name, value in vars(model).items():
+        if not name.endswith("_"):
+            continue
+        if isinstance(value, dict):
+            arrays |= {f"{name}/{key}": array for key, array in value.items()}
+        elif isinstance(value, np.ndarray) and value.dtype != object:
+            arrays[name] = value
+        else:
+            values[name] = value.tolist() if isinstance(value, np.ndarray) else value
+    arrays = {name: np.array(array, order="C") for name, array in arrays.items()}
+    about = {"class": type(model).__name__, "parameters": _parameters(model), "fitted": values}
+    description = json.dumps(about | {"written_by": __version__})
+    metadata = {"format": FORMAT, "format_version": str(VERSION), "description": description}
+    metadata["checksum"] = _checksum(description, arrays)
+    with atomic_write(path) as scratch:
+        scratch.write_bytes(safetensors.numpy.save(arrays, metadata))
+
+
+def load(path: PathLike) -> Model:
+    """Read an estimator that `save` wrote, in this release or any earlier one.
+
+    If the device that it was fitted on is not there, its ``device`` becomes ``"auto"``.
+    """
+    if not Path(path).is_file():
+        raise FileNotFoundError(f"there is no file {path}")
+    try:
+        with safetensors.safe_open(str(path), "numpy") as file:
+            metadata = file.metadata() or {}
+            if metadata.get("format") != FORMAT:
+                raise ValueError(f"{path} is a safetensors file, but not a chanattn_mini model")
+            version = metadata.get("format_version", "")
+            if not version.isdigit() or int(version) > VERSION:
+                raise ValueError(
+                    f"{path} has format version {version}, but this release reads up to "
+                    f"{VERSION}; upgrade chanattn_mini to open a newer file"
+                )
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except safetensors.SafetensorError as error:
+        raise ValueError(f"{path} is truncated, or is not a saved model: {error}") from None
+    if metadata.get("checksum") != _checksum(metadata.get("description", ""), arrays):
+        raise ValueError(f"{path} is damaged: its contents do not match its checksum")
+    about = json.loads(metadata["description"])
+    if about["class"] not in _CLASSES:
+        raise ValueError(f"{path} holds a {about['class']}; upgrade chanattn_mini to open it")
+    model = _CLASSES[about["class"]](**about["parameters"])
+    for name, value in about["fitted"].items():
+        setattr(model, name, np.array(value, object) if name == "feature_names_in_" else value)
+    for name, array in arrays.items():
+        attribute, _, key = name.partition("/")
+        setattr(model, attribute, getattr(model, attribute, {}) | {key: array} if key else array)
+    try:
+        resolve_device(model.device)
+    except ValueError:
+        model.device = "auto"
+    return model
