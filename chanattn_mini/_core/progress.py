@@ -1,22 +1,28 @@
 """One progress bar for every long loop."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from typing import TypeVar
 
 from tqdm import tqdm
 
 T = TypeVar("T")
+_outermost: ContextVar[bool] = ContextVar("outermost_loop", default=True)
 
 
-def track(
-    items: Iterable[T], label: str, progress: bool | None = None, total: int | None = None
-) -> Iterable[T]:
+def track(items: Iterable[T], label: str, progress: bool | None = None) -> Iterator[T]:
     """Iterate with a bar: always, never, or (``None``) once the loop has run for two seconds.
 
-    ``CHANATTN_PROGRESS=0`` hides the automatic bars, as the book's build does.
+    A loop inside another gets no automatic bar, and ``CHANATTN_PROGRESS=0`` hides them all.
     """
-    automatic = progress is None
-    if progress is False or (automatic and os.environ.get("CHANATTN_PROGRESS") == "0"):
-        return items
-    return tqdm(items, desc=label, total=total, delay=2 if automatic else 0, leave=not automatic)
+    outermost = _outermost.get()
+    if progress:
+        items = tqdm(items, desc=label)
+    elif progress is None and outermost and os.environ.get("CHANATTN_PROGRESS") != "0":
+        items = tqdm(items, desc=label, delay=2, leave=False)
+    _outermost.set(False)
+    try:
+        yield from items
+    finally:
+        _outermost.set(outermost)

@@ -1,6 +1,6 @@
 """The book's experiments, one function each, and their recorded runs."""
 
-from . import (
+from . import (  # noqa: F401  (importing a study registers it)
     baselines,
     kernel_error,
     minimax,
@@ -9,7 +9,12 @@ from . import (
     readings,
     recovery,
     regime,
+    relief,
+    selection,
     spectra,
     synthetic,
+    tables,
 )
 from .runner import STUDIES, load_record, run_study
+
+__all__ = ["STUDIES", "load_record", "run_study"]

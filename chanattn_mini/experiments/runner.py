@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import json
+import os
 import platform
 import shutil
 import subprocess
@@ -38,6 +39,7 @@ class Study:
 
     cell: Cell
     scales: dict[str, dict[str, Any]]
+    data: str | None  # the environment variable that names its data file, if it needs one
 
     @property
     def summary(self) -> str:
@@ -48,11 +50,13 @@ class Study:
 STUDIES: dict[str, Study] = {}
 
 
-def study(*, paper: dict[str, Any], quick: dict[str, Any]) -> Callable[[Cell], Cell]:
+def study(
+    *, paper: dict[str, Any], quick: dict[str, Any], data: str | None = None
+) -> Callable[[Cell], Cell]:
     """Register a function as a study. ``quick`` gives what differs from ``paper``."""
 
     def register(cell: Cell) -> Cell:
-        STUDIES[cell.__name__] = Study(cell, {"quick": paper | quick, "paper": paper})
+        STUDIES[cell.__name__] = Study(cell, {"quick": paper | quick, "paper": paper}, data)
         return cell
 
     return register
@@ -95,11 +99,41 @@ def _resumed(file: Path | None) -> Record | None:
         return None
 
 
+def _arguments(name: str, scale: str, changes: dict[str, Any]) -> tuple[dict, dict]:
+    """The grid and the settings."""
+    defaults, grid, settings = STUDIES[name].scales[scale], {}, {}
+    for key, value in (defaults | changes).items():
+        check_choice(key, f"a setting of {name}", tuple(defaults))
+        value = np.asarray(value).tolist()
+        if isinstance(defaults[key], list | range):
+            grid[key] = value if isinstance(value, list) else [value]
+            if not grid[key]:
+                raise ValueError(f"{key} must have at least one value")
+        else:
+            settings[key] = value
+    return grid, settings
+
+
+def _data_argument(name: str, data: PathLike | None) -> dict[str, Path]:
+    variable = STUDIES[name].data
+    if variable is None:
+        if data is not None:
+            raise ValueError(f"the study {name} makes its own data, and takes no data file")
+        return {}
+    data = data or os.environ.get(variable)
+    if not data:
+        raise ValueError(f"the study {name} needs a data file: pass --data, or set {variable}")
+    if not Path(data).is_file():
+        raise FileNotFoundError(f"there is no data file {data}")
+    return {"data": Path(data)}
+
+
 def run_study(
     name: str,
     scale: str = "quick",
     *,
     out: PathLike | None = None,
+    data: PathLike | None = None,
     device: Device = "auto",
     progress: bool | None = None,
     **changes: Any,
@@ -111,6 +145,7 @@ def run_study(
         scale: ``"quick"`` takes seconds, and ``"paper"`` is the size of the recorded run.
         out: A folder for ``<name>.json``. Finished cells are kept there until the end, so that
             the same call resumes after an interruption.
+        data: The data file, for a study that needs one. Its path never enters the record.
         device: Where to compute.
         progress: Show a bar. By default one appears after two seconds.
         **changes: Other values for the study's axes and settings, such as ``seed=[0, 1]``.
@@ -120,19 +155,12 @@ def run_study(
     """
     check_choice(name, "study", tuple(sorted(STUDIES)))
     check_choice(scale, "scale", SCALES)
-    defaults = STUDIES[name].scales[scale]
-    grid, settings = {}, {}
-    for key, value in (defaults | changes).items():
-        check_choice(key, f"a setting of {name}", tuple(defaults))
-        value = np.asarray(value).tolist()
-        if isinstance(defaults[key], list | range):
-            grid[key] = value if isinstance(value, list) else [value]
-            if not grid[key]:
-                raise ValueError(f"{key} must have at least one value")
-        else:
-            settings[key] = value
+    grid, settings = _arguments(name, scale, changes)
+    files = _data_argument(name, data)
     place = double_device(resolve_device(device))
     command = f"python -m chanattn_mini run {name} --scale {scale}"
+    if files:
+        command += f" --data ${STUDIES[name].data}"
     if changes:
         command = (
             f"run_study({name!r}, {scale!r}, **{ {k: (grid | settings)[k] for k in changes} })"
@@ -148,14 +176,15 @@ def run_study(
 
     keys = [dict(zip(grid, values)) for values in itertools.product(*grid.values())]
     mine = [(i, key) for i, key in enumerate(keys) if key["seed"] in shard(grid["seed"])]
+    digests = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files.values()]
     done, first = {}, rank_and_size()[0] == 0
     for index, key in track(mine, name, progress if first else False):
-        identity = json.dumps([key, settings, __version__], sort_keys=True)
+        identity = json.dumps([key, settings, __version__, *digests], sort_keys=True)
         file = folder and folder / f"{hashlib.sha256(identity.encode()).hexdigest()[:20]}.json"
         part: dict[str, Any] | None = _resumed(file)
         if part is None:
             began = time.perf_counter()
-            cell = key | plain(STUDIES[name].cell(**key, **settings, device=place))
+            cell = key | plain(STUDIES[name].cell(**key, **settings, **files, device=place))
             part = about | {"cells": [cell], "run": run | {"seconds": time.perf_counter() - began}}
             if file:
                 write_json(part, file)
