@@ -48,3 +48,8 @@ def over_seeds(values: np.ndarray) -> Estimate:
 def log_slope(x: np.ndarray, values: np.ndarray) -> Estimate:
     """The log-log slope of (seeds, len(x)) values: one straight line per seed, then their mean."""
     return over_seeds(np.polyfit(np.log(x), np.log(values).T, 1)[0])
+
+
+def exact_recovery(scores: np.ndarray, epsilon0: float = 1 / 3, top: int = 2) -> np.ndarray:
+    """Whether Algorithm 1 keeps degrees 0 to ``top`` and no other; degrees are the last axis."""
+    return ((scores >= 2 * epsilon0) == (np.arange(scores.shape[-1]) <= top)).all(-1)

@@ -1,0 +1,17 @@
+"""The papers' claims, each judged on a recorded run by a criterion fixed beforehand."""
+
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from ..runner import load_record
+from . import paper_a, paper_b
+
+
+def judge() -> dict[str, dict[str, Any]]:
+    """Each entry of ``claims.toml``, with its ``verdict``, ``measured`` figure and ``condition``."""
+    claims = tomllib.loads(Path(__file__).with_name("claims.toml").read_text("utf-8"))
+    for key, claim in claims.items():
+        check = getattr(paper_a if claim["paper"] == "A" else paper_b, key)
+        claim |= check(load_record(claim["study"]))._asdict()
+    return claims

@@ -1,0 +1,44 @@
+"""Figures: one style, the figures of each study, and ways to show them in a notebook."""
+
+from collections.abc import Callable
+
+from matplotlib.figure import Figure
+
+from . import paper_a, paper_b
+from .display import panel, show, slider, table
+from .style import COLORS, band, baseline, globe, label, shades, subplots, ticks
+
+FIGURES: dict[str, list[Callable[..., Figure]]] = {
+    "kernel_error": [paper_a.kernel_error],
+    "spectra": [paper_a.spectra],
+    "synthetic": [paper_a.synthetic_by_n, paper_a.synthetic_by_step, paper_a.synthetic_fair],
+    "readings": [paper_a.readings],
+    "rates": [paper_a.rates],
+    "powers": [paper_a.powers],
+    "regime": [paper_a.regime],
+    "tables": [paper_a.tables],
+    "recovery": [paper_b.recovery, paper_b.recovery_sensitivity],
+    "minimax": [paper_b.minimax, paper_b.minimax_stopping],
+    "baselines": [paper_b.baselines],
+    "selection": [paper_b.selection],
+    "false_alarms": [paper_b.false_alarms],
+    "relief": [paper_b.relief],
+}
+
+__all__ = [
+    "COLORS",
+    "FIGURES",
+    "band",
+    "baseline",
+    "globe",
+    "label",
+    "paper_a",
+    "paper_b",
+    "panel",
+    "shades",
+    "show",
+    "slider",
+    "subplots",
+    "table",
+    "ticks",
+]

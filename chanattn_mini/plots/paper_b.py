@@ -1,0 +1,157 @@
+"""The figures of paper B's studies. Each function takes a record and returns a figure."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from .._core.records import Record
+from .._core.stats import exact_recovery
+from ..theory.harmonics import harmonic_dims
+from .style import COLORS, band, baseline, label, shades, subplots, table_map, ticks
+
+
+def recovery(record: Record) -> Figure:
+    """How often Algorithm 1 is exactly right, over d and n."""
+    figure, ax = subplots(note=record)
+    share = exact_recovery(record.array("scores")).mean(0)
+    text = [[f"{value:.0%}" for value in row] for row in share]
+    table_map(ax, share, record.axis("n"), record.axis("d"), text, vmin=0, vmax=1)
+    label(
+        ax, "$n$", "dimension $d$", r"exact recovery by Algorithm 1, $\varepsilon_0 = 1/3$, $m = n$"
+    )
+    return figure
+
+
+def recovery_sensitivity(record: Record, n: int = 2000) -> Figure:
+    """Exact recovery against the threshold and against the width."""
+    figure, (left, right) = subplots(2, note=record, sharey=True)
+    dims, epsilons = record["grid"]["d"], np.geomspace(0.003, 30, 120)
+    for d, color in zip(dims, shades(len(dims))):
+        scores, by_width = (record.array(key, d=d, n=n) for key in ("scores", "scores_by_width"))
+        left.plot(epsilons, [exact_recovery(scores, e).mean() for e in epsilons], color=color)
+        share = exact_recovery(by_width).mean(0)
+        right.plot(record["settings"]["widths"], share, "o-", color=color, ms=4, label=f"$d$ = {d}")
+    left.axvline(1 / 3, color="k", linestyle="--", linewidth=1, label=r"$\beta_0^2/3$")
+    label(left, r"$\varepsilon_0$", "share of exact recoveries", f"$m = n$ = {n}", "x")
+    label(right, "width $m$", "", rf"$\varepsilon_0 = 1/3$, $n$ = {n}", "x")
+    return figure
+
+
+def minimax(record: Record) -> Figure:
+    """The risk at convergence beside σ₀² r₀/n."""
+    tops, dims, n = record["grid"]["top"], record["grid"]["d"], record.axis("n")
+    figure, axes = subplots(len(tops), note=record, sharey=True)
+    for ax, top in zip(np.ravel(axes), tops):
+        for d, color in zip(dims, shades(len(dims))):
+            enough = n >= 1.5 * float(harmonic_dims(d, top).sum())
+            risk = record.array("risk", d=d, top=top)[:, enough, -1, 0]
+            band(ax, n[enough], risk, color, f"$d$ = {d}", marker="o")
+            name = r"$\sigma_0^2 r_0/n$" if d == dims[-1] else None
+            ax.plot(n, record.array("minimax", d=d, top=top)[0], "k--", linewidth=1, label=name)
+        first = top == tops[0]
+        label(ax, "$n$", "risk" if first else "", rf"$\ell_0$ = {top}", "xy", legend=first)
+    return figure
+
+
+def minimax_stopping(record: Record, top: int = 2, n: int = 2000) -> Figure:
+    """The risk at T = c n/d^ℓ₀, against the constant c."""
+    figure, axes = subplots(2, note=record, sharey=True)
+    dims, constants = record["grid"]["d"], record["settings"]["constants"]
+    for column, (ax, title) in enumerate(zip(axes, ("unit energies", r"scaled to $\gamma_0 = 1$"))):
+        for d, color in zip(dims, shades(len(dims))):
+            risk, floor = (record.array(key, d=d, top=top, n=n) for key in ("risk", "minimax"))
+            band(
+                ax,
+                constants,
+                risk[:, :-1, column] / floor[:, None],
+                color,
+                f"$d$ = {d}",
+                marker="o",
+            )
+        baseline(ax, 1, "minimax order")
+        y = "" if column else r"risk over $\sigma_0^2 r_0/n$"
+        label(
+            ax,
+            r"constant $c$ in $T = c\,n/d^{\ell_0}$",
+            y,
+            rf"{title}; $\ell_0$ = {top}, $n$ = {n}",
+            "xy",
+        )
+        ticks(ax, constants)
+    return figure
+
+
+def baselines(record: Record) -> Figure:
+    """The two stages beside their rivals, and beside wrong choices of channels."""
+    figure, (left, right) = subplots(2, note=record, sharey=True, height=3.5)
+    n = record.axis("n")
+    for ax, field, color, name, line in (
+        (left, "vanilla", "vanilla", "vanilla network", "-"),
+        (left, "attention", "attention", "XCA network", "-"),
+        (left, "kernel_ridge", "other", "tuned kernel ridge", "-"),
+        (left, "two_stage", "harmonic", "both stages", "-"),
+        (left, "least_squares", "theory", "least squares, true degrees", "--"),
+        (right, "dropped", "harmonic", "degree 2 dropped", "-."),
+        (right, "extra", "harmonic", "degree 3 kept too", "--"),
+        (right, "right", "harmonic", "the right channels", "-"),
+    ):
+        band(ax, n, record.array(field), color, name, linestyle=line)
+    for ax, title in ((left, "each at its best"), (right, "run to convergence")):
+        baseline(ax, record.array("zero").mean())
+        label(ax, "$n$", "risk" if ax is left else "", title, "xy")
+        ticks(ax, n)
+    return figure
+
+
+def selection(record: Record) -> Figure:
+    """Exact recovery by the three rules."""
+    sizes, truths = record["grid"]["size"], record["grid"]["degrees"]
+    figure, axes = subplots(len(truths), note=record, sharey=True)
+    rules = {"paper": "Algorithm 1", "unbiased": "unbiased score", "auto": "stepwise (default)"}
+    for ax, truth in zip(np.ravel(axes), truths):
+        for k, (rule, color) in enumerate(zip(rules, ("harmonic", "other", "auto"))):
+            share, at = (
+                record.array(rule, degrees=truth).mean(0),
+                np.arange(len(sizes)) + (k - 1) / 3.6,
+            )
+            bars = ax.bar(at, share, 0.26, color=COLORS[color], label=rules[rule])
+            ax.bar_label(bars, [f"{100 * value:.0f}" for value in share], fontsize=7)
+        ax.set_xticks(range(len(sizes)), sizes)
+        y = "share of exact recoveries" if truth == truths[0] else ""
+        label(ax, "$d$, $n$", y, f"degrees {truth}", legend=False)
+    figure.legend(
+        *ax.get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False
+    )
+    return figure
+
+
+def false_alarms(record: Record) -> Figure:
+    """How often a degree is kept on pure noise."""
+    figure, ax = subplots(note=record)
+    for field, name, marker in (
+        ("gaussian", "Gaussian noise", "o"),
+        ("student", "Student's t₃", "x"),
+    ):
+        ax.plot(
+            record["grid"]["size"],
+            record.array(field).mean(0),
+            marker,
+            color=COLORS["auto"],
+            label=name,
+        )
+    baseline(ax, 0.01, "nominal rate")
+    label(ax, "$d$, $n$", "share of runs that keep a degree")
+    return figure
+
+
+def relief(record: Record) -> Figure:
+    """Test error on the Earth's relief."""
+    figure, ax = subplots(note=record)
+    n = record.axis("n")
+    band(
+        ax, n, record.array("hindsight"), "theory", "least squares, best cut in hindsight", ls="--"
+    )
+    band(ax, n, record.array("rmse"), "auto", "HarmonicRegressor", marker="o")
+    baseline(ax, record.array("mean").mean(), "predict the mean")
+    ax.set_ylim(bottom=0)
+    label(ax, "$n$", "test RMSE (m)")
+    return figure

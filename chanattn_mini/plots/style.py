@@ -1,0 +1,104 @@
+"""One look for every figure, set on the figure itself and never in matplotlib's global state."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullLocator
+
+from .._core.records import Record
+from .._core.stats import over_seeds
+
+# One colour per model, from Okabe and Ito's palette for colour-blind readers.
+COLORS = {
+    "vanilla": "#0072B2",
+    "attention": "#D55E00",
+    "centred": "#CC79A7",
+    "harmonic": "#009E73",
+    "auto": "#E69F00",
+    "other": "#56B4E9",
+    "theory": "#000000",
+    "zero": "#777777",
+}
+
+
+def shades(count: int) -> list[Any]:
+    """Colours for an ordered family of curves, dark to light."""
+    return list(colormaps["viridis"](np.linspace(0, 0.85, count)))
+
+
+def subplots(
+    columns: int = 1, rows: int = 1, *, height: float = 3.1, note: str | Record = "", **options: Any
+) -> tuple[Figure, Any]:
+    """A figure as wide as the page, and its axes. ``note`` says where the numbers came from."""
+    figure = Figure((5.6 if columns == 1 else 8.4, height * rows), layout="constrained")
+    axes = figure.subplots(rows, columns, **options)
+    for ax in np.ravel(axes):
+        ax.tick_params(labelsize=9)
+        ax.grid(alpha=0.2)
+        if ax.name == "rectilinear":
+            ax.spines[["top", "right"]].set_visible(False)
+    if note:
+        text = note.label if isinstance(note, Record) else note
+        figure.supxlabel(text, x=0.99, ha="right", fontsize=8, color="#555555")
+    return figure, axes
+
+
+def label(
+    ax: Axes, x: str, y: str = "", title: str = "", log: str = "", legend: bool = True
+) -> None:
+    """Name the axes, put those in ``log`` ("x", "y" or "xy") on a log scale, and add a legend."""
+    ax.set(xlabel=x, ylabel=y)
+    ax.set_title(title, fontsize=10)
+    if "x" in log:
+        ax.set_xscale("log")
+    if "y" in log:
+        ax.set_yscale("log")
+    if legend and ax.get_legend_handles_labels()[0]:
+        ax.legend(frameon=False, fontsize=8)
+
+
+def ticks(ax: Axes, values: Any) -> None:
+    """Mark exactly these values along x."""
+    ax.set_xticks(values, [f"{value:g}" for value in values])
+    ax.xaxis.set_minor_locator(NullLocator())
+
+
+def band(ax: Axes, x: Any, values: np.ndarray, color: Any, name: str = "", **line: Any) -> None:
+    """The mean of (seeds, len(x)) values, in a band for its 95% interval."""
+    estimate = over_seeds(values)
+    color = COLORS.get(color, color) if isinstance(color, str) else color
+    ax.plot(x, estimate.mean, color=color, label=name or None, markersize=4, **line)
+    low = np.where(estimate.low > 0, estimate.low, np.min(values, axis=0))  # stays on a log axis
+    ax.fill_between(x, low, estimate.high, color=color, alpha=0.17, linewidth=0)
+
+
+def baseline(ax: Axes, value: Any, name: str = "predict zero") -> None:
+    """The trivial predictor's level."""
+    ax.axhline(float(value), color=COLORS["zero"], linestyle=":", label=name)
+
+
+def table_map(ax: Axes, values: np.ndarray, x: Any, y: Any, text: Any, **image: Any) -> None:
+    """A heat map of values[y, x] on a dark-to-light scale, with ``text`` written in each cell."""
+    picture = ax.imshow(values, origin="lower", aspect="auto", cmap="cividis", **image)
+    ax.set_xticks(range(len(x)), [f"{value:g}" for value in x])
+    ax.set_yticks(range(len(y)), [f"{value:g}" for value in y])
+    ax.grid(False)
+    for (row, column), value in np.ndenumerate(values):
+        ink = "white" if picture.norm(value) < 0.55 else "black"
+        ax.text(column, row, text[row][column], ha="center", va="center", color=ink, fontsize=8)
+
+
+def globe(ax: Axes, values: Any, limit: float, title: str = "") -> Any:
+    """Draw a field given on a (latitude, longitude) grid of cells, south and west first.
+
+    ``ax`` needs a map projection: ``subplots(subplot_kw={"projection": "mollweide"})``.
+    """
+    values = np.asarray(values)
+    lon = np.linspace(-np.pi, np.pi, values.shape[1] + 1)
+    lat = np.linspace(-np.pi / 2, np.pi / 2, values.shape[0] + 1)
+    ax.set(xticks=[], yticks=[])
+    ax.set_title(title, fontsize=10)
+    return ax.pcolormesh(lon, lat, values, cmap="RdBu_r", vmin=-limit, vmax=limit)
