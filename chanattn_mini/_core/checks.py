@@ -97,7 +97,7 @@ def as_count(value: Any, name: str, minimum: int = 0) -> int:
         raise TypeError(f"{name} must be a whole number; got {value!r}")
     if not math.isfinite(value) or math.floor(value) != value or value < minimum:
         raise ValueError(f"{name} must be a whole number, at least {minimum}; got {value!r}")
-    return math.floor(value)
+    return int(math.floor(value))
 
 
 def as_real(value: Any, name: str, *, zero: bool = False) -> float:

@@ -22,8 +22,8 @@ def resolve_device(device: Device = "auto") -> torch.device:
         chosen = torch.device("cpu" if device is None else device)
     except (RuntimeError, TypeError):
         raise ValueError(f"device must be 'auto' or a torch device; got {device!r}") from None
-    available = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available}
-    if chosen.type in available and not available[chosen.type]():
+    backend = {"cuda": torch.cuda, "mps": torch.backends.mps}.get(chosen.type)
+    if backend and not backend.is_available():
         raise ValueError(f"device is {device!r}, but PyTorch finds no such device; use 'auto'")
     if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
         raise ValueError(f"device is {device!r}, but there are {torch.cuda.device_count()} GPUs")

@@ -64,7 +64,7 @@ class SphereRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         draft._fit(inputs, targets, **extra)
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
-        vars(self).update(vars(draft))
+        self.__dict__.update(vars(draft))
         return self
 
     _fewest_columns = 1

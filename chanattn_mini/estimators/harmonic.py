@@ -157,7 +157,8 @@ class HarmonicRegressor(SphereRegressor):
         elif 1.25 * rank < len(X):
             Q, root = exact_features(d, tau, X)
             start = y.new_zeros(rank, y[0].numel())
-            path = feature_path(lambda x: harmonic_sum(x, Q, tau) @ root, X, y, start)
+            kernel = partial(harmonic_sum, Y=Q, coefficients=tau)
+            path = feature_path(lambda x: kernel(x) @ root, X, y, start)
         else:
             Q, path = X, spectral_path(partial(harmonic_sum, coefficients=tau), X, y)
         self.steps_ = cross_validated_step(path) if steps is None else steps

@@ -71,7 +71,8 @@ def save(model: Model, path: PathLike) -> None:
             "For a network, save its state_dict()"
         )
     check_is_fitted(model)
-    arrays, values = {}, {}
+    arrays: dict[str, np.ndarray] = {}
+    values = {}
     for name, value in vars(model).items():
         if not name.endswith("_"):
             continue

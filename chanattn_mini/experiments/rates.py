@@ -24,7 +24,7 @@ Target = tuple[Callable[[Tensor], Tensor], Callable[[float], float]]  # f, and s
 
 
 def draw_inputs(draws: Draws, inputs: str, n: int, d: int) -> Tensor:
-    """Uniform points, or "skewed": a Gaussian shifted along one axis and stretched along another."""
+    """Uniform points, or "skewed": a shifted and stretched Gaussian, normalised."""
     if inputs == "uniform":
         return draws.sphere(n, d)
     if inputs != "skewed":

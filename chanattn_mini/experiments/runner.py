@@ -177,7 +177,8 @@ def run_study(
     keys = [dict(zip(grid, values)) for values in itertools.product(*grid.values())]
     mine = [(i, key) for i, key in enumerate(keys) if key["seed"] in shard(grid["seed"])]
     digests = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files.values()]
-    done, first = {}, rank_and_size()[0] == 0
+    first = rank_and_size()[0] == 0
+    done: dict[int, dict[str, Any]] = {}
     for index, key in track(mine, name, progress if first else False):
         identity = json.dumps([key, settings, __version__, *digests], sort_keys=True)
         file = folder and folder / f"{hashlib.sha256(identity.encode()).hexdigest()[:20]}.json"

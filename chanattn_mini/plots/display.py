@@ -57,7 +57,8 @@ def slider(
         '<label style="display:flex;gap:.7em;align-items:center;max-width:34em;margin:.5em auto">'
         f'{html.escape(name)}<input type="range" min="0" max="{len(values) - 1}" value="{start}" '
         f'autocomplete="off" style="flex:1;min-width:4em" data-texts="{"|".join(texts)}" '
-        f'aria-valuetext="{texts[start]}" oninput="{_ON_INPUT}" onkeydown="event.stopPropagation()">'
+        f'aria-valuetext="{texts[start]}" oninput="{_ON_INPUT}" '
+        'onkeydown="event.stopPropagation()">'  # or the arrow keys would also turn the page
         f'<output style="min-width:4.5em">{texts[start]}</output></label>'
     )
     _display(f'<div class="ca-slider">{control}{frames}</div>', alt)

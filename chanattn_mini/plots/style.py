@@ -87,7 +87,7 @@ def table_map(ax: Axes, values: np.ndarray, x: Any, y: Any, text: Any, **image: 
     ax.set_yticks(range(len(y)), [f"{value:g}" for value in y])
     ax.grid(False)
     for (row, column), value in np.ndenumerate(values):
-        ink = "white" if picture.norm(value) < 0.55 else "black"
+        ink = "white" if picture.norm(float(value)) < 0.55 else "black"
         ax.text(column, row, text[row][column], ha="center", va="center", color=ink, fontsize=8)
 
 

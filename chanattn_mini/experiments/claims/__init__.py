@@ -9,7 +9,7 @@ from . import paper_a, paper_b
 
 
 def judge() -> dict[str, dict[str, Any]]:
-    """Each entry of ``claims.toml``, with its ``verdict``, ``measured`` figure and ``condition``."""
+    """Each entry of ``claims.toml``, with its ``verdict``, ``measured`` and ``condition``."""
     claims = tomllib.loads(Path(__file__).with_name("claims.toml").read_text("utf-8"))
     for key, claim in claims.items():
         check = getattr(paper_a if claim["paper"] == "A" else paper_b, key)

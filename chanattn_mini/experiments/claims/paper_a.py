@@ -1,6 +1,7 @@
 """Paper A's claims: one function for each key of ``claims.toml``, applying its criterion."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -77,6 +78,7 @@ def _slopes(record: Record, inputs: str, over_radius: bool, limit: float) -> Fin
         for rule in (0, 1)
     )
     text = "; ".join(f"{k}: {printed[k]} as printed, {aware[k]} norm-aware" for k in _SMOOTH)
+    conditions: dict[str, Any]
     conditions = {f"as printed, on the '{k}' target": printed[k].mean <= limit for k in _SMOOTH}
     both = all(conditions.values())
     conditions["with the norm-aware stop"] = all(s.mean <= limit for s in aware.values())
@@ -163,7 +165,8 @@ def stopping_ratio(record: Record) -> Finding:
     ]
     means = [ratio.mean(0) for ratio in ratios]
     text = "; ".join(
-        f"{mean.min():.2g} to {mean.max():.2g} over n within {name} ({over_seeds(r[:, -1])} at n = 1000)"
+        f"{mean.min():.2g} to {mean.max():.2g} over n within {name} "
+        f"({over_seeds(r[:, -1])} at n = 1000)"
         for r, mean, name in zip(ratios, means, ("500 steps", "10⁹ steps"))
     )
     inside = any(mean.min() >= 0.17 and mean.max() <= 0.23 for mean in means)

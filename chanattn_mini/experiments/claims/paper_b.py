@@ -82,7 +82,8 @@ def harmonic_stopping(record: Record) -> Finding:
     ratio = _over_minimax(record)
     good = ratio.mean(0).max(0) < 5
     enough = [c for c, row in zip(record["settings"]["constants"], good) if row.all()]
-    text = f"at worst {_worst(ratio[..., 0, 0])} for unit energies, {_worst(ratio[..., 0, 1])} for γ₀ = 1"
+    large, small = _worst(ratio[..., 0, 0]), _worst(ratio[..., 0, 1])
+    text = f"at worst {large} for unit energies, {small} for γ₀ = 1"
     conditions = {"γ₀ = 1": good[0, 1], f"a constant of {min(enough, default=0)}": enough}
     return finding(text, good[0].all(), conditions)
 

@@ -1,0 +1,79 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import safetensors.numpy
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import KFold
+
+import chanattn_mini as ca
+
+SAVED = Path(__file__).with_name("saved")
+FRAME = pd.DataFrame(ca.sample_sphere(40, 3, seed=0).numpy(), columns=["x", "y", "höhe"])
+MODELS = [
+    ca.XCARegressor(lift=True, random_state=np.int64(3)),
+    ca.XCARegressor(10, solver="gd", attention_power=1, steps=5),
+    ca.HarmonicRegressor(3),
+    ca.HarmonicRegressor(3, selection="paper", epsilon0=0.1, width=30, random_state=0),
+]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("columns", ["x", ["x", "y"]])
+def test_round_trip_is_whole(tmp_path, model, columns):
+    ca.save(model.fit(FRAME, FRAME[columns]), tmp_path / "model")
+    loaded = ca.load(tmp_path / "model")
+    assert type(loaded) is type(model)
+    np.testing.assert_equal(vars(loaded), vars(model))
+    np.testing.assert_allclose(loaded.predict(FRAME), model.predict(FRAME), atol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["xca-infinite", "xca-finite", "harmonic-auto", "harmonic-paper"])
+def test_files_of_format_1_still_open(name):
+    """These files stand for what users have stored: never write them again."""
+    expected = json.loads((SAVED / "v1-predictions.json").read_text())
+    found = ca.load(SAVED / f"v1-{name}.safetensors").predict(expected["X"])
+    np.testing.assert_allclose(found, expected[name], atol=1e-9)
+
+
+@pytest.fixture
+def model():
+    return ca.XCARegressor(attention_power=0, steps=5, device="cpu").fit(FRAME, FRAME["x"])
+
+
+def test_a_missing_gpu_is_no_obstacle(tmp_path, model):
+    expected = model.predict(FRAME)
+    ca.save(model.set_params(device="cuda:63"), tmp_path / "model")
+    np.testing.assert_allclose(ca.load(tmp_path / "model").predict(FRAME), expected)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: data[:-9], "truncated"),
+        (lambda data: b"", "truncated"),
+        (lambda data: b"<html>Not found</html>", "not a saved model"),
+        (lambda data: safetensors.numpy.save({"w": np.ones(2)}), "not a chanattn_mini model"),
+        (lambda data: data.replace(b'version":"1"', b'version":"9"'), "version 9.*upgrade"),
+        (lambda data: data[:-1] + bytes([data[-1] ^ 1]), "damaged"),
+    ],
+)
+def test_bad_files(tmp_path, model, damage, message):
+    ca.save(model, file := tmp_path / "model")
+    file.write_bytes(damage(file.read_bytes()))
+    with pytest.raises(ValueError, match=message):
+        ca.load(file)
+
+
+def test_what_cannot_be_saved(tmp_path, model):
+    with pytest.raises(NotFittedError):
+        ca.save(ca.XCARegressor(), tmp_path / "model")
+    with pytest.raises(TypeError, match="state_dict"):
+        ca.save(ca.VanillaNetwork(np.eye(2)), tmp_path / "model")
+    with pytest.raises(FileNotFoundError, match="folder .* is missing"):
+        ca.save(model, tmp_path / "nowhere" / "model")
+    with pytest.warns(UserWarning, match="cv is a KFold"):
+        ca.save(model.set_params(cv=KFold(2)), tmp_path / "model")

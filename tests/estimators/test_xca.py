@@ -1,0 +1,90 @@
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import KFold, cross_val_score
+
+import chanattn_mini as ca
+
+X = ca.sample_sphere(70, 4, seed=0, dtype=torch.float64)
+OTHER = ca.sample_sphere(25, 4, seed=1, dtype=torch.float64)
+y = 1 + X[:, 0] + 0.1 * ca.sample_weights(70, 2, seed=0, dtype=torch.float64)[:, 0]
+
+
+@pytest.fixture
+def Model(device):
+    return partial(ca.XCARegressor, random_state=0, device=device)
+
+
+@pytest.mark.parametrize("power", [0, 0.5, 1])
+@pytest.mark.parametrize("Q", [None, OTHER], ids=["alone", "unlabelled"])
+def test_infinite_width_is_kernel_descent(Model, power, Q):
+    kernel = partial(ca.attention_kernel, Q=X if Q is None else torch.cat([X, Q]), power=power)
+    K, dual = kernel(X), torch.zeros_like(y)
+    for _ in range(200):
+        dual += 3.0 * (y - K @ dual) / 70
+    model = Model(attention_power=power, steps=200, lr=3.0).fit(X, y, Q=Q)
+    np.testing.assert_allclose(model.predict(OTHER), kernel(OTHER, X) @ dual, atol=1e-9)
+
+
+@pytest.mark.parametrize("solver", ["spectral", "gd"])
+@pytest.mark.parametrize("Q", [None, OTHER], ids=["alone", "unlabelled"])
+def test_finite_width_is_the_network(Model, solver, Q):
+    W0 = ca.sample_weights(40, 4, seed=0, dtype=torch.float64)
+    net = ca.XCANetwork(W0, X if Q is None else torch.cat([X, Q]))
+    ca.train(net, X, y, steps=50, lr=20, freeze_first_layer=solver == "spectral")
+    model = Model(40, attention_power=1, steps=50, lr=20, solver=solver).fit(X, y, Q=Q)
+    np.testing.assert_allclose(model.predict(OTHER), net(OTHER).detach(), atol=1e-9)
+
+
+def test_choice_is_the_cross_validated_one_and_is_refitted(Model):
+    model = Model(cv=KFold(3), center_y=True).fit(X, y)
+    fixed = Model(attention_power=model.attention_power_, steps=model.steps_, center_y=True)
+    scores = cross_val_score(fixed, X.numpy(), y.numpy(), cv=3, scoring="neg_mean_squared_error")
+    assert model.validation_path_["loss"].min() == pytest.approx(-scores.mean())
+    np.testing.assert_allclose(model.predict(OTHER), fixed.fit(X, y).predict(OTHER))
+
+
+def test_theory_stop(Model):
+    model = Model(attention_power=1, steps="theory", noise=0.1, target_norm=4, lr=0.9).fit(X, y)
+    values = torch.linalg.eigvalsh(ca.attention_kernel(X, Q=X) / 70)
+    assert model.steps_ == ca.stopping_time(values, n=70, noise=0.025, lr=0.9)
+    assert Model(steps="theory").fit(X, y).noise_ == pytest.approx(0.1, rel=0.4)
+
+
+@pytest.mark.parametrize("solver", ["gd", "sgd"])
+def test_real_training_validates_and_warns_at_its_limit(Model, solver):
+    model = Model(60, attention_power=0, solver=solver, max_steps=3, batch_size=35)
+    with pytest.warns(ConvergenceWarning, match="max_steps"):
+        model.fit(X, y)
+    assert model.validation_path_["steps"].tolist() == [0, 1, 2, 3]
+    assert model.set_params(steps=300).fit(X, y).score(X, y) > 0.9
+
+
+def test_lift_keeps_lengths_and_ignores_units(Model):
+    table = np.random.default_rng(0).normal(size=(200, 2))
+    length = np.hypot(*table.T)
+    model = Model().fit(table[:150], length[:150])
+    assert model.lifted_ and model.score(table[150:], length[150:]) > 0.95
+    moved = np.column_stack([table * [1e-6, 1e5] + [1, -40], np.full(200, 0.1)])
+    again = Model().fit(moved[:150], 3 * length[:150] + 1000).predict(moved[150:])
+    np.testing.assert_allclose((again - 1000) / 3, model.predict(table[150:]), atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda M: M(lift=False).fit(2 * X, y), "X must have unit vectors"),
+        (lambda M: M().fit(X, y).predict(2 * X), "lift=True"),
+        (lambda M: M().fit(X, y, Q=X[:, :3]), "Q must be unlabelled rows"),
+        (lambda M: M(solver="gd").fit(X, y), "set width"),
+        (lambda M: M(solver="adam").fit(X, y), "solver must be one of"),
+        (lambda M: M(attention_power=-1).fit(X, y), "attention_power"),
+        (lambda M: M(lr=1e3).fit(X, y), "stable learning rate"),
+    ],
+)
+def test_errors(Model, call, message):
+    with pytest.raises(ValueError, match=message):
+        call(Model)

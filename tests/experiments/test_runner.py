@@ -1,0 +1,121 @@
+import json
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import chanattn_mini as ca
+from chanattn_mini.__main__ import main
+from chanattn_mini.experiments.runner import STUDIES, Study
+
+
+@pytest.fixture
+def toy(monkeypatch):
+    calls, stop = [], []
+
+    def cell(seed, n, *, shift, device):
+        if (seed, n) in stop:
+            raise KeyboardInterrupt
+        calls.append((seed, n))
+        return {"value": 10 * seed + n + shift}
+
+    scale = {"seed": range(2), "n": [1, 2], "shift": 0}
+    monkeypatch.setitem(STUDIES, "toy", Study(cell, {"quick": scale}, None))
+    return calls, stop
+
+
+def test_resumes_after_an_interruption(tmp_path, toy):
+    calls, stop = toy
+    stop.append((1, 2))
+    with pytest.raises(KeyboardInterrupt):
+        ca.run_study("toy", out=tmp_path)
+    assert not (tmp_path / "toy.json").exists()
+    next(tmp_path.glob(".*/*.json")).write_text("{")  # one finished cell is damaged
+    stop.clear()
+    record = ca.run_study("toy", out=tmp_path)
+    assert len(calls) == 5
+    assert record.array("value").tolist() == [[1, 2], [11, 12]]
+    assert record.array("value", n=2).tolist() == [2, 12]
+    assert [file.name for file in tmp_path.iterdir()] == ["toy.json"]
+    stored = ca.load_record(tmp_path / "toy.json")
+    assert stored == record
+    assert record.label.startswith("Live") and stored.label.startswith("Recorded")
+
+
+def test_other_settings_do_not_reuse_cells(tmp_path, toy):
+    toy[1].append((1, 2))
+    with pytest.raises(KeyboardInterrupt):
+        ca.run_study("toy", out=tmp_path)
+    assert ca.run_study("toy", out=tmp_path, seed=0, shift=5).array("value").tolist() == [[6, 7]]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('{"format": "chanattn', "cut short"),
+        ("[1]", "not a chanattn_mini record"),
+        ('{"format": "chanattn_mini.record", "format_version": 2}', "version 2.*upgrade"),
+        ('{"format": "chanattn_mini.record", "format_version": 1}', "damaged"),
+    ],
+)
+def test_bad_records(tmp_path, text, message):
+    (tmp_path / "r.json").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        ca.load_record(tmp_path / "r.json")
+
+
+def test_a_record_of_format_1_still_opens(request):
+    """The file stands for what users have stored: never write it again."""
+    file = request.path.with_name("v1-record.json")
+    record = ca.load_record(file)
+    assert record == json.loads(file.read_text())
+    assert record.array("vanilla").shape == (2, 2)
+
+
+def test_intervals_and_slopes():
+    values = np.random.default_rng(0).normal(size=8)
+    estimate, expected = ca.over_seeds(values), stats.ttest_1samp(values, 0).confidence_interval()
+    assert (estimate.low, estimate.high) == pytest.approx(tuple(expected))
+    x = np.array([1.0, 10, 50])
+    assert ca.log_slope(x, np.stack([3 * x**-0.7, x**-0.5])).mean == pytest.approx(-0.6)
+    assert f"{ca.over_seeds(np.array([1.0, 1.01, 1.02]) * 1e-6)}" == "(1.010 ± 0.025)e-6"
+
+
+def test_command_line_writes_a_record_and_figures(tmp_path, capsys):
+    assert main(["run", "kernel_error", "--out", str(tmp_path / "new")]) == 0
+    record, figure = capsys.readouterr().out.splitlines()
+    assert ca.load_record(record)["run"]["command"].endswith("run kernel_error --scale quick")
+    with open(figure, "rb") as file:
+        assert file.read(4) == b"\x89PNG"
+
+
+@pytest.mark.parametrize("argv", [["--help"], ["run", "--help"], ["list"]])
+def test_command_line_lists_its_studies(argv, capsys):
+    with pytest.raises(SystemExit) as stopped:
+        raise SystemExit(main(argv))
+    text = capsys.readouterr().out
+    assert stopped.value.code == 0 and all(name in text for name in STUDIES)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("", "required"),
+        ("run ratse", "invalid choice"),
+        ("run rates --scale huge", "invalid choice"),
+        ("run rates --device abacus", "device must be"),
+        ("run rates --data x", "takes no data file"),
+        ("run relief", "pass --data"),
+        ("run relief --data absent.npz", "no data file"),
+        ("run relief --data file", "must be an .npz file"),
+        ("run rates --out file", "file"),
+    ],
+)
+def test_a_mistake_gets_one_line(line, message, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("CHANATTN_RELIEF", raising=False)
+    (tmp_path / "file").write_text("text")
+    with pytest.raises(SystemExit) as stopped:
+        main(line.split())
+    (error,) = capsys.readouterr().err.splitlines()
+    assert stopped.value.code == 2 and message in error
