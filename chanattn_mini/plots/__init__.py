@@ -6,7 +6,8 @@ from matplotlib.figure import Figure
 
 from . import paper_a, paper_b
 from .display import panel, show, slider, table
-from .style import COLORS, band, baseline, globe, label, shades, subplots, ticks
+from .fitted import spectrum, validation_path
+from .style import COLORS, band, baseline, globe, label, legend_above, shades, subplots, ticks
 
 FIGURES: dict[str, list[Callable[..., Figure]]] = {
     "kernel_error": [paper_a.kernel_error],
@@ -32,13 +33,16 @@ __all__ = [
     "baseline",
     "globe",
     "label",
+    "legend_above",
     "paper_a",
     "paper_b",
     "panel",
     "shades",
     "show",
     "slider",
+    "spectrum",
     "subplots",
     "table",
     "ticks",
+    "validation_path",
 ]

@@ -7,7 +7,7 @@ from .._core.records import Record
 from .._core.stats import over_seeds
 from ..theory.harmonics import harmonic_dims
 from ..theory.spectra import relu_eigenvalues
-from .style import COLORS, band, baseline, label, shades, subplots, table_map, ticks
+from .style import COLORS, band, baseline, label, legend_above, shades, subplots, table_map, ticks
 
 MODELS = ("vanilla", "attention")
 
@@ -23,6 +23,7 @@ def kernel_error(record: Record) -> Figure:
     for ax, name in ((left, "width $m$"), (right, "size $N$ of $Q$")):
         ax.plot(size, size**-0.5, "k--", linewidth=1, label="slope −½")
         label(ax, name, "largest relative error" if ax is left else "", log="xy")
+        ax.set_ylim(top=12)
     return figure
 
 
@@ -54,13 +55,16 @@ def synthetic_by_n(record: Record) -> Figure:
         risk = record.array("risk", model=model)
         band(left, n, risk[..., -1] + settings["noise"] ** 2, model, model, marker="o")
         ratio = steps[risk.argmin(-1)].mean(0) / scale
-        right.plot(n, ratio, "o-", color=COLORS[model], ms=4, label=f"{model}, by step {steps[-1]}")
+        right.plot(n, ratio, "o-", color=COLORS[model], ms=4, label=f"{model}, trained")
     ratio = late[record.array("frozen_risk", model="attention").argmin(-1)].mean(0) / scale
     right.plot(n, ratio, "o--", color=COLORS["attention"], ms=4, label="attention, closed form")
     right.axhspan(0.17, 0.23, color="k", alpha=0.25, linewidth=0, label="the paper's range")
     baseline(left, record.array("zero").mean() + settings["noise"] ** 2)
     label(left, "$n$", "test loss", f"at step {steps[-1]}")
-    label(right, "$n$", r"$\hat t_n\,/\,n^{3d/(4d-1)}$", "stopping-time ratio", "y")
+    label(right, "$n$", r"$\hat t_n\,/\,n^{3d/(4d-1)}$", "stopping-time ratio")
+    right.set_yscale("symlog", linthresh=0.1, linscale=0.5)  # the best step can be 0
+    right.set_ylim(0, 1e8)
+    right.legend(frameon=False, fontsize=8, ncols=2, loc="upper center", columnspacing=0.8)
     return figure
 
 
@@ -80,7 +84,8 @@ def synthetic_by_step(record: Record) -> Figure:
             band(ax, late[after], frozen[:, after], model, f"{model}, closed form", linestyle="--")
         baseline(ax, zero)
         ax.set_ylim(0.5 * zero, 3 * zero)
-        label(ax, "step $t$", "risk", f"$n$ = {n}", "x", legend=ax is axes.flat[-1])
+        label(ax, "step $t$", "risk", f"$n$ = {n}", "x", legend=False)
+    legend_above(axes.flat[0])
     return figure
 
 

@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from .._core.records import Record
 from .._core.stats import exact_recovery
 from ..theory.harmonics import harmonic_dims
-from .style import COLORS, band, baseline, label, shades, subplots, table_map, ticks
+from .style import COLORS, band, baseline, label, legend_above, shades, subplots, table_map, ticks
 
 
 def recovery(record: Record) -> Figure:
@@ -49,6 +49,7 @@ def minimax(record: Record) -> Figure:
             ax.plot(n, record.array("minimax", d=d, top=top)[0], "k--", linewidth=1, label=name)
         first = top == tops[0]
         label(ax, "$n$", "risk" if first else "", rf"$\ell_0$ = {top}", "xy", legend=first)
+        ticks(ax, n[::2])
     return figure
 
 
@@ -98,6 +99,7 @@ def baselines(record: Record) -> Figure:
     for ax, title in ((left, "each at its best"), (right, "run to convergence")):
         baseline(ax, record.array("zero").mean())
         label(ax, "$n$", "risk" if ax is left else "", title, "xy")
+        ax.set_ylim(top=300)  # room for the legend
         ticks(ax, n)
     return figure
 
@@ -118,9 +120,7 @@ def selection(record: Record) -> Figure:
         ax.set_xticks(range(len(sizes)), sizes)
         y = "share of exact recoveries" if truth == truths[0] else ""
         label(ax, "$d$, $n$", y, f"degrees {truth}", legend=False)
-    figure.legend(
-        *ax.get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False
-    )
+    legend_above(ax)
     return figure
 
 

@@ -60,6 +60,14 @@ def label(
         ax.legend(frameon=False, fontsize=8)
 
 
+def legend_above(ax: Axes, columns: int = 3) -> None:
+    """One legend over the whole figure, from the curves of ``ax``."""
+    handles, names = ax.get_legend_handles_labels()
+    ax.figure.legend(
+        handles, names, loc="outside upper center", ncols=columns, frameon=False, fontsize=8
+    )
+
+
 def ticks(ax: Axes, values: Any) -> None:
     """Mark exactly these values along x."""
     ax.set_xticks(values, [f"{value:g}" for value in values])

@@ -6,6 +6,9 @@ from typing import Any
 
 from ..runner import load_record
 from . import paper_a, paper_b
+from .verdicts import VERDICTS
+
+__all__ = ["VERDICTS", "judge"]
 
 
 def judge() -> dict[str, dict[str, Any]]:
