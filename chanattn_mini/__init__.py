@@ -1,5 +1,12 @@
 """Channel attention in shallow networks: kernels, early stopping and channel selection."""
 
+# ruff: noqa: E402
+
+import random as _random
+
+# scikit-learn may import rich, which draws from Python's generator: a user's seed must survive.
+_state = _random.getstate()
+
 from ._core.devices import resolve_device
 from ._core.distributed import shard
 from ._core.memory import memory_budget
@@ -21,6 +28,9 @@ from .theory.spectra import relu_eigenvalues
 from .theory.sphere import from_lat_lon, sample_sphere, sample_weights
 from .theory.stopping import critical_radius, kernel_complexity, stopping_time
 from .theory.targets import HarmonicTarget, harmonic_target, interpolation_target
+
+_random.setstate(_state)
+del _random, _state
 
 __all__ = [
     "DivergenceError",

@@ -1,0 +1,35 @@
+PYTHON ?= python3
+DEVICE ?= cpu
+BIN := .venv/bin
+READY := .venv/.installed
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: book test lab bench check-install clean
+
+book: $(READY)
+	CHANATTN_STATIC=1 CHANATTN_PROGRESS=0 $(BIN)/jupyter-book build . --all --warningiserror --keep-going
+
+test: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest tests chanattn_mini --device $(DEVICE)
+	$(BIN)/pytest --nbval-lax --nbval-current-env book
+
+lab: $(READY)
+	$(BIN)/jupyter lab book
+
+bench: $(READY)
+	$(BIN)/python -m benchmarks
+
+check-install: $(READY)
+	$(BIN)/python tools/check_install.py
+
+clean:
+	rm -rf _build build runs
+
+$(READY): requirements.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: try make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet -r requirements.txt -e .
+	touch $@

@@ -1,0 +1,32 @@
+title: Channel attention in shallow networks
+author: the chanattn_mini project
+copyright: "2026"
+only_build_toc_files: true
+exclude_patterns: [".*", _build, build, runs, tests, chanattn_mini, "**.ipynb_checkpoints"]
+
+execute:
+  execute_notebooks: force  # the cache cannot see changes to the package
+  timeout: 900
+
+parse:
+  myst_enable_extensions: [amsmath, colon_fence, dollarmath]
+
+launch_buttons:
+  colab_url: ""
+  binderhub_url: ""
+
+sphinx:
+  extra_extensions: [sphinx.ext.autodoc, sphinx.ext.napoleon]
+  config:
+    nb_merge_streams: true
+    nb_execution_show_tb: true
+    myst_heading_anchors: 3
+    default_role: code
+    autodoc_typehints: none
+    autodoc_member_order: bysource
+    napoleon_use_ivar: true
+    html_static_path: [book/_static]
+    html_css_files: [book.css]
+    html_theme_options:
+      logo:
+        text: Channel attention in shallow networks

@@ -1,0 +1,34 @@
+format: jb-book
+root: book/welcome
+parts:
+  - caption: Start
+    chapters:
+      - file: book/setup
+  - caption: Kernels
+    chapters:
+      - file: book/spectra
+      - file: book/attention_kernel
+      - file: book/stopping
+  - caption: Fixed attention (paper A)
+    chapters:
+      - file: book/training
+      - file: book/synthetic
+      - file: book/rates
+  - caption: Learnt attention (paper B)
+    chapters:
+      - file: book/stage_one
+      - file: book/stage_two
+      - file: book/magnetic_field
+  - caption: Real images
+    chapters:
+      - file: book/mini_imagenet
+  - caption: Reference
+    chapters:
+      - file: book/own_data
+      - file: book/what_holds
+      - file: book/notation
+      - file: book/api
+      - file: book/data
+      - file: book/studies
+      - file: book/performance
+      - file: book/bibliography

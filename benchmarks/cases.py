@@ -1,0 +1,169 @@
+"""The work that is timed. Each case has two sides, "ours" and "peer", which get the same data.
+
+A side is a function that sets up, untimed, and returns the call to time. That call returns the
+answer on which the two sides must agree.
+"""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from scipy.special import eval_gegenbauer
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.model_selection import GridSearchCV, KFold
+from torch import Tensor
+
+import chanattn_mini as ca
+
+DEVICE = ca.resolve_device("auto")
+Call = Callable[[], Any]
+STEPS = 100  # per timed call of the training step
+TIMES = [round(t) for t in np.geomspace(100, 1e9, 200)]
+
+
+class Case(NamedTuple):
+    """One row of the table."""
+
+    work: str
+    against: str
+    ours: Callable[[], Call]
+    peer: Callable[[], Call] | None  # without one, it is neural-tangents in its own environment
+    tolerance: float  # on the answers' difference, relative to the peer's largest entry
+    repeats: int = 3
+    per: int = 1  # how many units of work one call does
+
+
+@cache
+def task(n: int, d: int, dtype: torch.dtype = torch.float32) -> tuple[Tensor, ...]:
+    """Noisy training data, and 1,000 test points with the noiseless target."""
+    X, X_test = (
+        ca.sample_sphere(k, d, seed=k + s, dtype=dtype, device=DEVICE)
+        for s, k in enumerate((n, 1000))
+    )
+    y = X[:, 0] + X[:, 1] ** 2 + 0.3 * ca.sample_weights(n, 2, seed=0).to(X)[:, 0]
+    return X, y, X_test, X_test[:, 0] + X_test[:, 1] ** 2
+
+
+def layer(m: int) -> tuple[Tensor, Tensor]:
+    """W(0) and Q at d = 50, with N = m."""
+    return ca.sample_weights(m, 50, seed=0, device=DEVICE), ca.sample_sphere(
+        m, 50, seed=0, device=DEVICE
+    )
+
+
+def our_steps() -> Call:
+    X, y, X_test, _ = task(1000, 50)
+    net = ca.XCANetwork(*layer(10_000))
+    start = {name: value.clone() for name, value in net.state_dict().items()}
+    net.attention.for_training(STEPS)  # A is built before the clock starts, as the peer's is
+
+    def call() -> Tensor:
+        net.load_state_dict(start)
+        ca.train(net, X, y, steps=STEPS, lr=1.0, progress=False)
+        return net(X_test[:10]).detach()
+
+    return call
+
+
+def autograd_steps(frozen: bool = False) -> Call:
+    X, y, X_test, f_test = task(1000, 50)
+    W0, Q = layer(10_000)
+    F = torch.relu(W0 @ Q.T)
+    A = (F @ F.T).div_(F.numel())
+
+    def descend(both: bool) -> Callable[[Tensor], Tensor]:
+        W, a = W0.clone().requires_grad_(both), W0.new_zeros(len(W0), requires_grad=True)
+        optimiser = torch.optim.SGD([W, a], lr=1.0)
+        for _ in range(STEPS):
+            optimiser.zero_grad()
+            ((torch.relu(X @ W.T) @ (A @ a) / len(W) ** 0.5 - y).square().mean() / 2).backward()
+            optimiser.step()
+        return lambda x: (torch.relu(x @ W.T) @ (A @ a) / len(W) ** 0.5).detach()
+
+    if not frozen:
+        return lambda: descend(True)(X_test[:10])
+    risk = (descend(False)(X_test) - f_test).square().mean()  # what the path must give there
+    return lambda: descend(True) and risk
+
+
+def our_path() -> Call:
+    (X, y, X_test, f_test), (W0, Q) = task(1000, 50), layer(10_000)
+    return lambda: ca.spectral_path(ca.XCANetwork(W0, Q), X, y, lr=1.0).loss(X_test, f_test, TIMES)[
+        0
+    ]
+
+
+def validated(peer: bool) -> Call:
+    X, y, X_test, f_test = (part.cpu().numpy() for part in task(4000, 10, torch.float64))
+    folds = KFold(5, shuffle=True, random_state=0)
+    y_test = f_test + 0.3 * np.random.default_rng(0).normal(size=len(f_test))
+
+    def ours() -> np.ndarray:
+        return ca.XCARegressor(attention_power=0, cv=folds).fit(X, y).predict(X_test)
+
+    def ridge() -> np.ndarray:
+        grid, score = {"alpha": np.logspace(-4, 2, 20)}, "neg_mean_squared_error"
+        search = GridSearchCV(KernelRidge(kernel="precomputed"), grid, scoring=score, cv=folds)
+        return search.fit(ca.relu_kernel(X).numpy(), y).predict(ca.relu_kernel(X_test, X).numpy())
+
+    return lambda: np.square((ridge if peer else ours)() - y_test).mean()
+
+
+def our_predictions() -> Call:
+    X, y, X_test, _ = task(4000, 10, torch.float64)
+    steps = [1000 * t for t in TIMES]  # small steps, to be comparable with the peer's gradient flow
+    return lambda: ca.spectral_path(ca.relu_kernel, X, y, lr=1e-3).predict(X_test, steps)
+
+
+def stage_one(peer: bool) -> Call:
+    (X, y, *_), Q = (
+        task(5000, 10, torch.float64),
+        ca.sample_sphere(5000, 10, seed=0, dtype=torch.float64),
+    )
+
+    def scipy_scores() -> np.ndarray:
+        t, labels = Q.numpy() @ X.cpu().numpy().T, y.cpu().numpy()
+        c = np.array(
+            [eval_gegenbauer(k, 4.0, t) @ labels / eval_gegenbauer(k, 4.0, 1.0) for k in range(9)]
+        )
+        c *= ca.harmonic_dims(10, 8).numpy()[:, None] / len(labels)
+        return (c * c.sum(0)).mean(1)
+
+    return scipy_scores if peer else lambda: ca.channel_scores(X, y, Q, 8)
+
+
+def large(n: int) -> Call:
+    (X, y, *_), (W0, Q) = task(n, 50), layer(2000)
+    return lambda: (
+        (ca.spectral_path(ca.XCANetwork(W0, Q), X, y).predict(X, 10**6) - y).square().mean()
+    )
+
+
+CASES = {
+    "step": Case("One both-layer step", "autograd", our_steps, autograd_steps, 1e-3, 2, STEPS),
+    "path": Case(
+        "A whole frozen-layer path",
+        f"{STEPS} autograd steps",
+        our_path,
+        partial(autograd_steps, True),
+        1e-4,
+        1,
+    ),
+    "validated": Case(
+        "A validated stop",
+        "KernelRidge",
+        partial(validated, False),
+        partial(validated, True),
+        0.05,
+        1,
+    ),
+    "infinite": Case(
+        "Infinite width, 200 times", "neural-tangents", our_predictions, None, 1e-4, 2
+    ),
+    "scores": Case("Stage one", "SciPy", partial(stage_one, False), partial(stage_one, True), 1e-9),
+    "million": Case(
+        "A million rows", "ours on 100,000", partial(large, 10**6), partial(large, 10**5), 0.05, 1
+    ),
+}
