@@ -11,8 +11,8 @@ INTRODUCTION = """\
 # What holds
 
 Each row is one checkable claim, in our words. Its criterion was fixed before the
-[recorded run](studies.md) that decides it, though with small trial runs and the theory in mind. A ±
-is a 95% interval for the mean over seeds.
+[recorded run](studies.md) that decides it, but not blind: we knew the theory and the results of
+pilot runs. A ± is a 95% interval for the mean over seeds.
 
 - **Holds**: the run meets the criterion.
 - **Holds under a condition**: it does so in the stated circumstances.
