@@ -14,7 +14,7 @@ test: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest tests chanattn_mini --device $(DEVICE)
-	$(BIN)/pytest --nbval-lax --nbval-current-env book
+	$(BIN)/python tools/run_notebooks.py
 
 lab: $(READY)
 	$(BIN)/jupyter lab book

@@ -2,7 +2,7 @@ title: Channel attention in shallow networks
 author: the chanattn_mini project
 copyright: "2026"
 only_build_toc_files: true
-exclude_patterns: [".*", _build, build, runs, tests, chanattn_mini, "**.ipynb_checkpoints"]
+exclude_patterns: [".*", _build, build, runs, tests, chanattn_mini, tools, benchmarks, "**.ipynb_checkpoints"]
 
 execute:
   execute_notebooks: force  # the cache cannot see changes to the package
@@ -11,12 +11,14 @@ execute:
 parse:
   myst_enable_extensions: [amsmath, colon_fence, dollarmath]
 
-launch_buttons:
+launch_buttons:  # tools/publish.py turns Colab on once the repository is known
   colab_url: ""
   binderhub_url: ""
 
 sphinx:
   extra_extensions: [sphinx.ext.autodoc, sphinx.ext.napoleon]
+  local_extensions:
+    publish: tools
   config:
     nb_merge_streams: true
     nb_execution_show_tb: true

@@ -77,9 +77,7 @@ def main(names: list[str]) -> None:
         sys.exit(f"unknown cases {sorted(unknown)}; choose from {', '.join(CASES)}")
     os.environ["CHANATTN_PROGRESS"] = "0"
     print(f"{hardware(DEVICE)}, torch {torch.__version__}: {limits()}\n")
-    print(
-        "| Work | Peer | Ours | Peer's time | Peer over ours | Peak GB, ours / peer | Answers differ by |"
-    )
+    print("| Work | Peer | Ours | Peer's | Peer's over ours | Peak GB, ours / peer's | Gap |")
     print("|---|---|---|---|---|---|---|")
     for name in names or CASES:
         case, python = CASES[name], os.environ.get("NEURAL_TANGENTS_PYTHON", "")

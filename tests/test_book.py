@@ -1,6 +1,7 @@
 """The book's sources. nbval runs its chapters."""
 
 import json
+import re
 import runpy
 from pathlib import Path
 
@@ -46,3 +47,20 @@ def test_plots_of_a_fitted_model_show_its_numbers():
     assert len(curves) == 5 and chosen.get_xdata()[0] == pytest.approx(model.steps_ + 1)
     with pytest.raises(ValueError, match="pass a fitted XCARegressor"):
         plots.spectrum(ca.XCARegressor())
+
+
+@pytest.mark.parametrize("file", sorted(ROOT.glob("book/*.ipynb")), ids=lambda file: file.stem)
+def test_chapter_reads_well_in_a_notebook(file, monkeypatch):
+    cells = json.loads(file.read_text("utf-8"))["cells"]
+    prose, code = (
+        ["".join(cell["source"]) for cell in cells if cell["cell_type"] == kind]
+        for kind in ("markdown", "code")
+    )
+    assert not re.search(r"```\{|:::|\{(ref|cite|doc|eq)\}`", "\n".join(prose))
+    if file.stem != "welcome":
+        assert any("## What to remember" in text for text in prose)
+        solutions = sum(text.startswith("# @title Solution") for text in code)
+        assert 2 <= solutions == "".join(prose).count("**Exercise ")
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
+    with pytest.raises(RuntimeError, match="Set REPOSITORY"):
+        exec(code[0], {})

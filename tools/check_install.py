@@ -3,6 +3,7 @@
 It checks the last commit. The new environment first gets torch and NumPy, which must survive.
 """
 
+import json
 import os
 import re
 import subprocess
@@ -52,6 +53,14 @@ def check(folder: Path) -> None:
         assert {file.suffix for file in (folder / name).iterdir()} == {".json", ".png"}
         run(*pip, "uninstall", "--yes", "chanattn_mini")
         print(f"installed from {name}: the README's example and a quick study ran")
+
+    cells = json.loads((ROOT / "book" / "welcome.ipynb").read_text("utf-8"))["cells"]
+    cell = "".join(next(cell for cell in cells if cell["cell_type"] == "code")["source"])
+    filled = cell.replace('REPOSITORY = ""', f'REPOSITORY = "{ROOT.as_uri()}"')
+    run("-c", f"import numpy, torch\n{filled}\nimport chanattn_mini, ipywidgets, ppigrf")
+    assert all(installed()[package] == before[package] for package in ("torch", "numpy"))
+    run("-c", cell)  # with the package there, it needs no URL and does nothing
+    print("the notebooks' first cell installed it from git, with no restart")
 
 
 if __name__ == "__main__":

@@ -12,7 +12,8 @@ INTRODUCTION = """\
 
 Each row is one checkable claim, in our words. Its criterion was fixed before the
 [recorded run](studies.md) that decides it, but not blind: we knew the theory and the results of
-pilot runs. A ± is a 95% interval for the mean over seeds.
+pilot runs. A ± is a 95% interval for the mean over seeds, and "reliably" means that the
+interval of a paired difference excludes zero.
 
 - **Holds**: the run meets the criterion.
 - **Holds under a condition**: it does so in the stated circumstances.
@@ -26,18 +27,19 @@ def page() -> str:
     """The whole page."""
     claims, lines = judge().values(), [INTRODUCTION]
     for paper in "AB":
-        lines += [f"## Paper {paper}\n", "| Claim | What we ran | Measured | Verdict |"]
+        lines += [f"## Paper {paper}\n", '<div class="claims">\n']
+        lines.append("| Claim | What we ran | Measured | Verdict |")
         lines.append("|---|---|---|---|")
         for c in (claim for claim in claims if claim["paper"] == paper):
             verdict = f"**{c['verdict']}**" + (f": {c['condition']}" if c["condition"] else "")
             cells = (
                 f"{c['claim']} ({c['where']})",
-                f"{c['ran']} *Criterion:* {c['criterion']}",
-                c["measured"],
+                f"{c['ran']}<br>*Criterion:* {c['criterion']}",
+                c["measured"].replace(" ± ", "&nbsp;±&nbsp;").replace("; ", ";<br>"),
                 f"{verdict} ([chapter]({c['chapter']}.ipynb))",
             )
             lines.append(f"| {' | '.join(cells)} |")
-        lines.append("")
+        lines.append("\n</div>\n")
     return "\n".join(lines)
 
 

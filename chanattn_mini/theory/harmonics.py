@@ -48,7 +48,7 @@ def recurrence(t: Tensor, d: int, max_degree: int) -> Iterator[Tensor]:
 
 
 def gegenbauer(t: Array, d: int, max_degree: int) -> Tensor:
-    """P_0(t), …, P_L(t) for the sphere in R^d, scaled to P_ℓ(1) = 1; shape (L + 1, *t.shape).
+    """P_0(t), …, P_L(t) in dimension d, scaled to P_ℓ(1) = 1; shape ``(L+1, *t.shape)``.
 
     These are Chebyshev's polynomials at d = 2 and Legendre's at d = 3.
 

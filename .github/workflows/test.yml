@@ -1,0 +1,21 @@
+name: test
+
+on:
+  push:
+    branches-ignore: [notebooks]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: make book
+      - run: make test

@@ -1,0 +1,87 @@
+"""What publishing needs: the site's own maths renderer, Colab buttons, and the notebooks they open.
+
+Sphinx loads this file as an extension. ``python tools/publish.py DIR`` writes the notebooks.
+"""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parents[1]
+BRANCH = "notebooks"  # Colab opens files from a branch, and .github/workflows/pages.yml writes it
+MATHJAX, RENDERER = "mathjax@3.2.2", "tex-svg-full.js"
+
+
+def repository() -> str | None:
+    """``owner/name`` on GitHub, from the environment or the remote; nothing if unknown."""
+    if name := os.environ.get("GITHUB_REPOSITORY"):
+        return name
+    if not shutil.which("git"):
+        return None
+    command = ["git", "remote", "get-url", "origin"]
+    url = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout.strip()
+    match = re.search(r"github\.com[:/]([\w.-]+/[\w.-]+?)(?:\.git)?/?$", url)
+    return match[1] if match else None
+
+
+def write_notebooks(folder: Path, name: str) -> None:
+    """Copy the chapters with the repository's URL filled in, and their links led to the site."""
+    owner, project = name.split("/")
+    host = f"{owner.lower()}.github.io"
+    site = f"https://{host}" if project.lower() == host else f"https://{host}/{project}"
+    (folder / "book").mkdir(parents=True, exist_ok=True)
+    for file in ROOT.glob("book/*.ipynb"):
+        notebook = json.loads(file.read_text("utf-8"))
+        notebook["metadata"]["accelerator"] = "GPU"  # asks Colab for one
+        for cell in notebook["cells"]:
+            text = "".join(cell["source"])
+            text = text.replace('REPOSITORY = ""', f'REPOSITORY = "https://github.com/{name}"')
+            cell["source"] = re.sub(r"\]\((\w+)\.(?:ipynb|md)\b", rf"]({site}/book/\1.html", text)
+        (folder / "book" / file.name).write_text(json.dumps(notebook, indent=1), "utf-8")
+
+
+def fetch_renderer() -> Path | None:
+    """A folder that holds MathJax, fetched once with npm; nothing if that cannot be done."""
+    folder, npm = ROOT / "_build" / "mathjax", shutil.which("npm")
+    static = folder / "static"
+    if not (static / RENDERER).exists() and npm:
+        static.mkdir(parents=True, exist_ok=True)
+        packed = subprocess.run([npm, "pack", MATHJAX], cwd=folder, capture_output=True, text=True)
+        if packed.returncode == 0:
+            with tarfile.open(folder / packed.stdout.split()[-1]) as archive:
+                for source, name in (("LICENSE", "mathjax-LICENSE"), (f"es5/{RENDERER}", RENDERER)):
+                    (static / name).write_bytes(archive.extractfile(f"package/{source}").read())
+    return static if (static / RENDERER).exists() else None
+
+
+def configure(app: Any, config: Any) -> None:
+    """Adjust Sphinx's settings before the build."""
+    if static := fetch_renderer():
+        config.html_static_path.append(str(static))
+        config.mathjax_path = RENDERER
+    elif os.environ.get("CI"):
+        raise RuntimeError(f"npm could not fetch {MATHJAX}, which a published site must serve")
+    else:
+        print("npm could not fetch MathJax, so this copy of the site loads it from the network.")
+    if name := repository():
+        options = config.html_theme_options
+        options |= {"repository_url": f"https://github.com/{name}", "repository_branch": BRANCH}
+        options["launch_buttons"] = {"colab_url": "https://colab.research.google.com"}
+
+
+def setup(app: Any) -> dict[str, bool]:
+    """Sphinx's entry point."""
+    app.connect("config-inited", configure, priority=100)
+    return {"parallel_read_safe": True}
+
+
+if __name__ == "__main__":
+    if len(sys.argv) != 2 or not (known := repository()):
+        sys.exit("usage: GITHUB_REPOSITORY=owner/name python tools/publish.py DIR")
+    write_notebooks(Path(sys.argv[1]), known)
