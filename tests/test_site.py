@@ -48,7 +48,7 @@ def base(browser):
 
 @pytest.fixture
 def page(browser, base):
-    """A phone-sized page that may ask for nothing beyond the site, and must find all it asks for."""
+    """A phone-sized page. It may ask for nothing beyond the site, and must find it all."""
     page, faults = browser.new_page(viewport=PHONE), []
 
     def refuse(route):

@@ -9,6 +9,8 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from .devices import cast
+
 Array = Tensor | ArrayLike
 
 
@@ -32,7 +34,7 @@ def as_tensor(value: Array, name: str, like: Tensor | None = None) -> Tensor:
     if tensor.is_complex():
         raise TypeError(f"{name} must be an array of real numbers: its dtype is {tensor.dtype}")
     if like is not None:
-        tensor = tensor.to(like.dtype).to(like.device)
+        tensor = cast(tensor, like)
     elif tensor.dtype not in (torch.float32, torch.float64):
         narrow = tensor.is_floating_point() or tensor.device.type == "mps"
         tensor = tensor.to(torch.float32 if narrow else torch.float64)

@@ -41,7 +41,9 @@ def double(tensor: Tensor) -> Tensor:
 
 
 def cast(tensor: Tensor, like: Tensor) -> Tensor:
-    """The way back from :func:`double`: the dtype first, then the device."""
+    """The tensor in the dtype and on the device of ``like``, never passing as float64 over MPS."""
+    if like.dtype == torch.float64:
+        return tensor.to(like.device).to(like.dtype)
     return tensor.to(like.dtype).to(like.device)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -50,9 +51,13 @@ class ShallowNetwork(nn.Module):
         """``X`` checked, in the network's dtype and on its device."""
         raise NotImplementedError
 
+    def feature_map(self, place: Callable[[Tensor], Tensor]) -> Features:
+        """The first layer as a plain function, which uses ``place`` of its weights."""
+        raise NotImplementedError
+
     def features(self, X: Tensor) -> Tensor:
         """The first layer's output, shape (n, m), in the dtype of ``X``."""
-        raise NotImplementedError
+        return self.feature_map(partial(cast, like=X))(X)
 
     def mixed_weights(self) -> Tensor:
         """A a / √m, with one column per output: what multiplies the features."""
@@ -98,8 +103,8 @@ class VanillaNetwork(ShallowNetwork):
     def as_inputs(self, X: Array, name: str = "X") -> Tensor:
         return as_matrix(X, name, self.W)
 
-    def features(self, X: Tensor) -> Tensor:
-        return relu_features(X, cast(self.W, X))
+    def feature_map(self, place: Callable[[Tensor], Tensor]) -> Features:
+        return partial(relu_features, W=place(self.W))
 
 
 class XCANetwork(VanillaNetwork):
@@ -182,5 +187,5 @@ class HarmonicNetwork(ShallowNetwork):
     def as_inputs(self, X: Array, name: str = "X") -> Tensor:
         return as_points(X, name, self.Q)
 
-    def features(self, X: Tensor) -> Tensor:
-        return harmonic_sum(X, cast(self.Q, X), self.tau.tolist())
+    def feature_map(self, place: Callable[[Tensor], Tensor]) -> Features:
+        return partial(harmonic_sum, Y=place(self.Q), coefficients=self.tau.tolist())

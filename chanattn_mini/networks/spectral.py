@@ -3,27 +3,23 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from .._core.checks import Array, as_matrix, as_real, as_targets, as_tensor
+from .._core.checks import Array, as_matrix, as_points, as_real, as_targets, as_tensor
 from .._core.devices import cast, double
 from .._core.distributed import gather, sum_shards
 from .._core.linalg import EIGH_COPIES, add_gram, mirror, psd_eigh
 from .._core.memory import require, row_blocks
 from .._core.progress import track
-from ..theory.harmonics import harmonic_sum
 from .attention import Attention
 from .modules import (
     Features,
     HarmonicNetwork,
     ShallowNetwork,
-    VanillaNetwork,
     read_out,
-    relu_features,
 )
 from .training import DivergenceError
 
@@ -263,18 +259,12 @@ def spectral_path(
     inputs = as_matrix(X, "X")
     model.as_inputs(inputs[:1])
     targets = as_targets(y, "y", a.new_empty(len(inputs), 0), tuple(a.shape[1:]))
-    features: Features
-    if isinstance(model, HarmonicNetwork):
-        Q, tau, check = double(model.Q).clone(), model.tau.tolist(), model.as_inputs
+    first_layer = model.feature_map(lambda weights: double(weights).detach().clone())
 
-        def features(points: Tensor) -> Tensor:
-            check(points)
-            return harmonic_sum(points, Q, tau)
+    def features(points: Tensor) -> Tensor:
+        return first_layer(as_points(points, "X") if on_sphere else points)
 
-    elif isinstance(model, VanillaNetwork):
-        features = partial(relu_features, W=double(model.W).detach().clone())
-    else:
-        raise TypeError(f"there is no closed form for a {type(model).__name__}")
+    on_sphere = isinstance(model, HarmonicNetwork)
     scale, A, start = 1 / math.sqrt(len(a)), model.attention, a.reshape(len(a), -1)
     start = A(start) * scale if start.any() else torch.zeros_like(start)
     return feature_path(

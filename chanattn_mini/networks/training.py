@@ -65,7 +65,8 @@ class _Run:
             self.W = net.W
         if self.W is None and not net.a.requires_grad:
             raise ValueError("net has no trainable layer")
-        self.features: Features = net.features
+        self.first_layer = net.feature_map(Tensor.detach)  # it follows W as that is updated
+        self.features: Features = self.first_layer
         if self.W is None and len(X) * self.m * X.element_size() <= budget(X.device) / 4:
             self.X, self.features = net.features(X), lambda H: H  # computed once
 
@@ -190,7 +191,7 @@ def train(
         for t in track(range(steps + 1), "training", progress):
             recording = t == marks[mark]
             if recording and held_out is not None:
-                error = read_out(net.features, held_out[0], v) - held_out[1]
+                error = read_out(run.first_layer, held_out[0], v) - held_out[1]
                 losses[1, mark] = error.square().sum() / len(error)
             full = run.loss(v) if recording and (t == steps or stochastic) else None
             if t < steps:

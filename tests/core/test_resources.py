@@ -92,13 +92,14 @@ class Spy(TorchFunctionMode):
 
 
 @pytest.mark.parametrize("batch_size", [None, 8])
-def test_the_loop_reads_from_the_device_once_in_fifty_steps(sphere, weights, batch_size):
+@pytest.mark.parametrize("harmonic", [False, True])
+def test_the_loop_reads_from_the_device_once_in_fifty_steps(sphere, weights, batch_size, harmonic):
     X, reads = sphere(40, 3), []
     for steps in (100, 300):
-        net = ca.XCANetwork(weights(30, 3), X)
+        net = ca.HarmonicNetwork(X, [1, 1]) if harmonic else ca.XCANetwork(weights(30, 3), X)
         with Spy() as spy:
             ca.train(
-                net, X, X[:, 0], steps=steps, lr=1, batch_size=batch_size, eval_data=(X, X[:, 0])
+                net, X, X[:, 0], steps=steps, lr=0.5, batch_size=batch_size, eval_data=(X, X[:, 0])
             )
         reads.append(spy.reads)
     assert reads[1] - reads[0] == 4
@@ -147,8 +148,29 @@ def test_eigh_falls_back_to_the_cpu():
         assert devices.eigh(on_gpu)[0].tolist() == [3, 1]
 
 
+def test_float64_never_lands_on_mps():
+    class Stub:
+        def __init__(self, device, dtype):
+            assert (device.type, dtype) != ("mps", torch.float64)
+            self.device, self.dtype = device, dtype
+
+        def to(self, where):
+            pair = (self.device, where) if isinstance(where, torch.dtype) else (where, self.dtype)
+            return Stub(*pair)
+
+        def double(self):
+            return self.to(torch.float64)
+
+    single = Stub(torch.device("mps"), torch.float32)
+    wide = devices.double(single)
+    assert vars(devices.cast(single, wide)) == {
+        "device": torch.device("cpu"),
+        "dtype": torch.float64,
+    }
+    assert vars(devices.cast(wide, single)) == vars(single)
+
+
 def test_device_choice(monkeypatch):
-    assert devices.double_device(torch.device("mps")).type == "cpu"
     for present, expected in ((True, "cuda"), (False, "cpu")):
         monkeypatch.setattr(torch.cuda, "is_available", lambda present=present: present)
         assert ca.resolve_device("auto").type == expected
