@@ -25,3 +25,14 @@ def atomic_write(path: PathLike) -> Iterator[Path]:
         os.replace(scratch, target)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def check_version(path: PathLike, version: object, newest: int) -> None:
+    """Refuse a file whose format version, a number or its text, is unreadable or too new."""
+    if not str(version).isdecimal():
+        raise ValueError(f"{path} is damaged: its format version is {version!r}, not an integer")
+    if int(str(version)) > newest:
+        raise ValueError(
+            f"{path} has format version {version}, but this release reads up to {newest}; "
+            "upgrade chanattn_mini to open a newer file"
+        )

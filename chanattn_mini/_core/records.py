@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .files import PathLike, atomic_write
+from .files import PathLike, atomic_write, check_version
 
 FORMAT, VERSION = "chanattn_mini.record", 1
 
@@ -17,6 +17,7 @@ class Record(dict[str, Any]):
 
     ``grid`` maps each axis to its values, and ``cells`` holds one dict per combination: the axes'
     values and the results. ``run`` holds the command, commit, hardware, versions and duration.
+    ``axes`` lists the grid's keys, so that their order survives a tool that sorts JSON.
     """
 
     recorded = False  # read from a file, and not computed just now
@@ -68,15 +69,12 @@ def read_record(path: PathLike) -> Record:
         raise ValueError(f"{path} is cut short or is not JSON: {error}") from None
     if not isinstance(data, dict) or data.get("format") != FORMAT:
         raise ValueError(f"{path} is not a chanattn_mini record")
-    version = data.get("format_version")
-    if not isinstance(version, int) or version > VERSION:
-        raise ValueError(
-            f"{path} has format version {version}, but this release reads up to {VERSION}; "
-            "upgrade chanattn_mini"
-        )
-    missing = {"study", "scale", "settings", "grid", "cells", "run"} - data.keys()
+    check_version(path, data.get("format_version"), VERSION)
+    missing = {"study", "scale", "settings", "axes", "grid", "cells", "run"} - data.keys()
     if missing:
         raise ValueError(f"{path} is damaged: it has no {', '.join(sorted(missing))}")
-    record = Record(data)
+    if sorted(data["axes"]) != sorted(data["grid"]):
+        raise ValueError(f"{path} is damaged: its axes are not those of its grid")
+    record = Record(data, grid={axis: data["grid"][axis] for axis in data["axes"]})
     record.recorded = True
     return record

@@ -17,7 +17,7 @@ import torch
 from sklearn.utils.validation import check_is_fitted
 
 from .._core.devices import resolve_device
-from .._core.files import PathLike, atomic_write
+from .._core.files import PathLike, atomic_write, check_version
 from .._core.version import __version__
 from .harmonic import HarmonicRegressor
 from .xca import XCARegressor
@@ -103,12 +103,7 @@ def load(path: PathLike) -> Model:
             metadata = file.metadata() or {}
             if metadata.get("format") != FORMAT:
                 raise ValueError(f"{path} is a safetensors file, but not a chanattn_mini model")
-            version = metadata.get("format_version", "")
-            if not version.isdigit() or int(version) > VERSION:
-                raise ValueError(
-                    f"{path} has format version {version}, but this release reads up to "
-                    f"{VERSION}; upgrade chanattn_mini to open a newer file"
-                )
+            check_version(path, metadata.get("format_version"), VERSION)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except safetensors.SafetensorError as error:
         raise ValueError(f"{path} is truncated, or is not a saved model: {error}") from None

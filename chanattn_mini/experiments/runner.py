@@ -169,7 +169,7 @@ def run_study(
     versions |= {"numpy": np.__version__, "chanattn_mini": __version__}
     run = {"command": command, "commit": _commit(), "hardware": hardware(place)}
     about = {"format": FORMAT, "format_version": VERSION, "study": name, "scale": scale}
-    about |= {"settings": settings, "grid": grid}
+    about |= {"settings": settings, "axes": list(grid), "grid": grid}
     folder = None if out is None else Path(out) / f".{name}-{scale}.cells"
     if folder:
         folder.mkdir(parents=True, exist_ok=True)

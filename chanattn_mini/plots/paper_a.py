@@ -148,7 +148,7 @@ def powers(record: Record) -> Figure:
     risk, n = record.array("risk"), record.axis("n")
     best = p[risk.mean(0).argmin(1)].T
     text = [[f"{value:g}" for value in row] for row in best]
-    table_map(left, best, n, s, text, vmin=0, vmax=p.max())
+    table_map(left, best, n, s, text, p.max())
     label(left, "$n$", "smoothness $s$", "power with the least mean risk")
     for index, color in enumerate(shades(len(s))):
         ratio = risk[:, -1, :, index] / risk[:, -1, :1, index]

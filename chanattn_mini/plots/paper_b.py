@@ -14,7 +14,7 @@ def recovery(record: Record) -> Figure:
     figure, ax = subplots(note=record)
     share = exact_recovery(record.array("scores")).mean(0)
     text = [[f"{value:.0%}" for value in row] for row in share]
-    table_map(ax, share, record.axis("n"), record.axis("d"), text, vmin=0, vmax=1)
+    table_map(ax, share, record.axis("n"), record.axis("d"), text, 1)
     label(
         ax, "$n$", "dimension $d$", r"exact recovery by Algorithm 1, $\varepsilon_0 = 1/3$, $m = n$"
     )

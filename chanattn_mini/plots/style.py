@@ -88,14 +88,14 @@ def baseline(ax: Axes, value: Any, name: str = "predict zero") -> None:
     ax.axhline(float(value), color=COLORS["zero"], linestyle=":", label=name)
 
 
-def table_map(ax: Axes, values: np.ndarray, x: Any, y: Any, text: Any, **image: Any) -> None:
-    """A heat map of values[y, x] on a dark-to-light scale, with ``text`` written in each cell."""
-    picture = ax.imshow(values, origin="lower", aspect="auto", cmap="cividis", **image)
+def table_map(ax: Axes, values: np.ndarray, x: Any, y: Any, text: Any, top: float) -> None:
+    """A heat map of values[y, x] from dark at 0 to light at ``top``, with ``text`` written in each cell."""
+    ax.imshow(values, origin="lower", aspect="auto", cmap="cividis", vmin=0, vmax=top)
     ax.set_xticks(range(len(x)), [f"{value:g}" for value in x])
     ax.set_yticks(range(len(y)), [f"{value:g}" for value in y])
     ax.grid(False)
     for (row, column), value in np.ndenumerate(values):
-        ink = "white" if picture.norm(float(value)) < 0.55 else "black"
+        ink = "white" if value < 0.55 * top else "black"
         ax.text(column, row, text[row][column], ha="center", va="center", color=ink, fontsize=8)
 
 

@@ -72,6 +72,12 @@ def test_a_record_of_format_1_still_opens(request):
     assert record.array("vanilla").shape == (2, 2)
 
 
+def test_sorting_the_keys_does_not_transpose_a_record(tmp_path, toy):
+    record = ca.run_study("toy")
+    (tmp_path / "r.json").write_text(json.dumps(record, sort_keys=True), "utf-8-sig")
+    assert ca.load_record(tmp_path / "r.json").array("value").tolist() == [[1, 2], [11, 12]]
+
+
 def test_intervals_and_slopes():
     values = np.random.default_rng(0).normal(size=8)
     estimate, expected = ca.over_seeds(values), stats.ttest_1samp(values, 0).confidence_interval()
