@@ -20,7 +20,7 @@ lab: $(READY)
 	$(BIN)/jupyter lab book
 
 bench: $(READY)
-	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks.run
 
 check-install: $(READY)
 	$(BIN)/python tools/check_install.py

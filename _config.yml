@@ -26,7 +26,6 @@ sphinx:
     default_role: code
     autodoc_typehints: none
     autodoc_member_order: bysource
-    napoleon_use_ivar: true
     html_static_path: [book/_static]
     html_css_files: [book.css]
     html_theme_options:

@@ -21,6 +21,7 @@ parts:
       - file: book/magnetic_field
   - caption: Real images
     chapters:
+      - file: book/where_q
       - file: book/mini_imagenet
   - caption: Reference
     chapters:

@@ -53,11 +53,11 @@ def layer(m: int) -> tuple[Tensor, Tensor]:
     )
 
 
-def our_steps() -> Call:
+def our_steps(planned: int) -> Call:
     X, y, X_test, _ = task(1000, 50)
     net = ca.XCANetwork(*layer(10_000))
     start = {name: value.clone() for name, value in net.state_dict().items()}
-    net.attention.for_training(STEPS)  # A is built before the clock starts, as the peer's is
+    net.attention.for_training(planned)  # the set-up of a run that long; neither side's is timed
 
     def call() -> Tensor:
         net.load_state_dict(start)
@@ -142,7 +142,24 @@ def large(n: int) -> Call:
 
 
 CASES = {
-    "step": Case("One both-layer step", "autograd", our_steps, autograd_steps, 1e-3, 2, STEPS),
+    "step": Case(
+        "A both-layer step, long run",
+        "autograd",
+        partial(our_steps, 1000),
+        autograd_steps,
+        1e-3,
+        2,
+        STEPS,
+    ),
+    "short": Case(
+        "A both-layer step, short run",
+        "autograd",
+        partial(our_steps, STEPS),
+        autograd_steps,
+        1e-3,
+        2,
+        STEPS,
+    ),
     "path": Case(
         "A whole frozen-layer path",
         f"{STEPS} autograd steps",

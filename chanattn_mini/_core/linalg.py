@@ -3,7 +3,9 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
 import torch
+from scipy.linalg import lapack
 from torch import Tensor
 
 from .devices import eigh
@@ -30,18 +32,59 @@ def mirror(matrix: Tensor) -> Tensor:
     return matrix
 
 
-def psd_eigh(matrix: Tensor, name: str = "the matrix") -> tuple[Tensor, Tensor]:
-    """The eigenpairs of a positive semi-definite matrix, with rounding noise set to exactly 0."""
-    values, vectors = eigh(matrix)
+def _denoised(values: Tensor, name: str) -> Tensor:
     top = float(values.abs().max())
     if float(values[-1]) < -1e-5 * top:
         raise ValueError(
             f"{name} is not positive semi-definite: its eigenvalues run from "
             f"{float(values[-1]):.3g} to {float(values[0]):.3g}"
         )
-    rounding = top * torch.finfo(matrix.dtype).eps * math.sqrt(len(values))
+    rounding = top * torch.finfo(values.dtype).eps * math.sqrt(len(values))
     floor = max(rounding, -2 * float(values[-1]))  # a negative one shows the size of the noise
-    return values.where(values > floor, 0), vectors
+    return values.where(values > floor, 0)
+
+
+def psd_eigh(matrix: Tensor, name: str = "the matrix") -> tuple[Tensor, Tensor]:
+    """The eigenpairs of a positive semi-definite matrix, with rounding noise set to exactly 0."""
+    values, vectors = eigh(matrix)
+    return _denoised(values, name), vectors
+
+
+class Eigenbasis:
+    """`psd_eigh` of a float64 matrix, for a caller who only multiplies by the eigenvectors V.
+
+    LAPACK reflects the matrix to tridiagonal form and solves that, and then spends as long again
+    on multiplying out V. For a large matrix on the CPU, V is left as those two factors.
+    """
+
+    LARGE = 1500
+
+    def __init__(self, matrix: Tensor, name: str = "the matrix") -> None:
+        self._reflectors: tuple[Tensor, Tensor] | None = None
+        if matrix.is_cpu and len(matrix) >= self.LARGE and hasattr(lapack, "dstevd"):
+            room = int(lapack.dsytrd_lwork(len(matrix), lower=1)[0])
+            packed, diagonal, band, tau, _ = lapack.dsytrd(matrix.numpy().T, lower=1, lwork=room)
+            values, vectors, failed = lapack.dstevd(-diagonal, -band)  # negated: largest first
+            if not failed and np.isfinite(values).all():
+                self.values = _denoised(-torch.from_numpy(values), name)
+                self._vectors = torch.from_numpy(vectors)
+                columns = torch.from_numpy(np.asfortranarray(packed[1:, :-1]))
+                self._reflectors = columns, torch.from_numpy(tau)
+                return
+        self.values, self._vectors = psd_eigh(matrix, name)
+
+    def _reflect(self, x: Tensor, transpose: bool) -> Tensor:
+        if self._reflectors is None:
+            return x
+        return torch.cat([x[:1], torch.ormqr(*self._reflectors, x[1:], transpose=transpose)])
+
+    def analyse(self, x: Tensor) -> Tensor:
+        """Vᵀ x."""
+        return self._vectors.T @ self._reflect(x, True)
+
+    def combine(self, modes: Tensor) -> Tensor:
+        """V times ``modes``."""
+        return self._reflect(self._vectors @ modes, False)
 
 
 def nonzero_eigh(matrix: Tensor) -> tuple[Tensor, Tensor]:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .._core.devices import full_precision
 from .._core.linalg import top_eigenvalue
-from ..networks.attention import Attention, Dense
+from ..networks.attention import Attention
 from ..networks.modules import VanillaNetwork, XCANetwork
 from ..networks.training import DivergenceError, train
 from .common import Draws
@@ -39,10 +39,15 @@ READINGS = [
 ]
 
 
-class _AnyMatrix(Dense):
-    def twice(self, g: Tensor) -> tuple[Tensor, Tensor]:
-        once = self.matrix.T @ g  # a row softmax is not symmetric
-        return once, self.matrix @ once
+class _AnyMatrix(Attention):
+    def __init__(self, matrix: Tensor) -> None:
+        self.matrix = matrix
+
+    def __call__(self, v: Tensor) -> Tensor:
+        return self.matrix @ v
+
+    def back(self, g: Tensor) -> Tensor:
+        return self.matrix.T @ g  # a row softmax is not symmetric
 
 
 class _Rewired(VanillaNetwork):

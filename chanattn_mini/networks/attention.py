@@ -9,7 +9,7 @@ from torch import Tensor
 
 from .._core.devices import cast, double, full_precision
 from .._core.linalg import EIGH_COPIES, add_gram, mirror, nonzero_eigh
-from .._core.memory import budget, require, row_blocks
+from .._core.memory import THIN, budget, require, row_blocks
 
 
 class Attention:
@@ -18,10 +18,13 @@ class Attention:
     def __call__(self, v: Tensor) -> Tensor:
         return v
 
-    def twice(self, g: Tensor) -> tuple[Tensor, Tensor]:
-        """A g and A² g: how one step moves the weights ``a``, and the mixed weights A a."""
-        once = self(g)
-        return once, self(once)
+    def back(self, g: Tensor) -> Tensor:
+        """Aᵀ g: how a gradient in the mixed weights A a moves the weights ``a``."""
+        return self(g)
+
+    def twice(self, g: Tensor) -> Tensor:
+        """A Aᵀ g: how it moves the mixed weights themselves."""
+        return self(self.back(g))
 
     def for_training(self, steps: int) -> "Attention":
         """The same matrix, in the form that is fastest for this many steps."""
@@ -43,35 +46,43 @@ class Factored(Attention):
 
 
 class Dense(Attention):
-    """A, stored whole."""
+    """A, stored whole. Reading it from memory is the whole cost of a product."""
 
     def __init__(self, matrix: Tensor) -> None:
-        self.matrix = matrix
+        self.matrix, self.steps_served = matrix, 0
+        self.square: Tensor | None = None
 
     def __call__(self, v: Tensor) -> Tensor:
         return self.matrix @ v
 
-    def twice(self, g: Tensor) -> tuple[Tensor, Tensor]:
-        """Both products in one pass over A, since reading it from memory is their whole cost.
+    def for_training(self, steps: int) -> Attention:
+        """Store A² too, once enough steps have been asked for to repay its m³ operations."""
+        A, self.steps_served = self.matrix, self.steps_served + steps
+        worth = A.is_cpu and 16 * self.steps_served >= len(A) >= 1024
+        if self.square is None and worth and 4 * A.nbytes <= budget(A.device):
+            square = torch.zeros_like(A)
+            add_gram(square, A)
+            self.square = mirror(square)
+        return self
 
-        A band B of rows gives its part of A g, and by symmetry adds Bᵀ (B g) to A² g while it is
-        still in the cache. Each thread takes its own band.
+    def twice(self, g: Tensor) -> Tensor:
+        """A² g in one pass over memory, in which each thread takes its own bands of rows.
+
+        Without A², a band B of A adds Bᵀ (B g) while it is still in the cache.
         """
-        A, (m, k) = self.matrix, g.shape
+        A, (m, k) = self.matrix if self.square is None else self.square, g.shape
         if not A.is_cpu or m < 1024:
             return super().twice(g)
         lanes = torch.get_num_threads()
-        once, both = torch.empty_like(g), g.new_zeros(lanes, k, m)
-        rows = g.T.expand(lanes, k, m)
-        for block in row_blocks(m // lanes, m * A.element_size(), A.device, 2**22):
-            band = slice(lanes * block.start, lanes * block.stop)
-            bands = A[band].view(lanes, -1, m)
-            part = torch.bmm(rows, bands.mT)
-            both.baddbmm_(part, bands)
-            once[band] = part.mT.flatten(0, 1)
-        rest = slice(m - m % lanes, m)
-        once[rest] = A[rest] @ g
-        return once, both.sum(0).T + A[rest].T @ once[rest]
+        rest, rows = slice(m - m % lanes, m), g.T.expand(lanes, k, m)
+        if self.square is not None:
+            parts = torch.bmm(rows, A[: rest.start].view(lanes, -1, m).mT)
+            return torch.cat([parts.mT.flatten(0, 1), A[rest] @ g])
+        both = g.new_zeros(lanes, k, m)
+        for block in row_blocks(m // lanes, m * A.element_size(), A.device, THIN):
+            bands = A[lanes * block.start : lanes * block.stop].view(lanes, -1, m)
+            both.baddbmm_(torch.bmm(rows, bands.mT), bands)
+        return both.sum(0).T + A[rest].T @ (A[rest] @ g)
 
 
 def channel_blocks(W0: Tensor, Q: Tensor) -> Iterator[Tensor]:
@@ -108,7 +119,7 @@ class Streamed(Attention):
                 for block in channel_blocks(self.W0, self.Q):
                     add_gram(matrix, block)
                 self.stored = Dense(mirror(matrix))
-        return self if self.stored is None else self.stored
+        return self if self.stored is None else self.stored.for_training(steps)
 
 
 def build_attention(W0: Tensor, Q: Tensor, power: float, center: bool) -> Attention:

@@ -11,7 +11,7 @@ from torch import Tensor
 from .._core.checks import Array, as_matrix, as_points, as_real, as_targets, as_tensor
 from .._core.devices import cast, double
 from .._core.distributed import gather, sum_shards
-from .._core.linalg import EIGH_COPIES, add_gram, mirror, psd_eigh
+from .._core.linalg import EIGH_COPIES, Eigenbasis, add_gram, mirror
 from .._core.memory import require, row_blocks
 from .._core.progress import track
 from .attention import Attention
@@ -172,8 +172,8 @@ def feature_path(
         H = features(cast(X, start))
         residual = cast(y, start) - H @ start
         Phi = A(H.T).T * scale
-        values, vectors = psd_eigh(Phi @ Phi.T / n)
-        signal, first = vectors.T @ residual / n, residual.square().sum() / n
+        basis = Eigenbasis(Phi @ Phi.T / n)
+        signal, first = basis.analyse(residual) / n, residual.square().sum() / n
         energy = signal.square().sum(1) * n
     else:  # m×m: diagonalise Φᵀ Φ/n, which one pass over the rows builds
         gram, moment, first = start.new_zeros(m, m), torch.zeros_like(start), start.new_zeros(())
@@ -184,14 +184,15 @@ def feature_path(
             moment.addmm_(H.T, residual)
             first += residual.square().sum()
         gram, moment, first = (sum_shards(s, sharded) / n for s in (mirror(gram), moment, first))
-        values, vectors = psd_eigh(A(A(gram).T) * scale**2)
-        signal = vectors.T @ A(moment) * scale
-        energy = (signal.square().sum(1) / values).where(values > 0, 0)
+        basis = Eigenbasis(A(A(gram).T) * scale**2)
+        signal = basis.analyse(A(moment)) * scale
+        energy = (signal.square().sum(1) / basis.values).where(basis.values > 0, 0)
 
     def lift(modes: Tensor) -> Tensor:
-        return A(Phi.T @ (vectors @ modes) if n <= m else vectors @ modes) * scale
+        combined = basis.combine(modes)
+        return A(Phi.T @ combined if n <= m else combined) * scale
 
-    rate, like = _rate(lr, values), cast(X[:1], start)
+    values, rate, like = basis.values, _rate(lr, basis.values), cast(X[:1], start)
     return SpectralPath(values, rate, n, features, lift, signal, energy, first, start, shape, like)
 
 
@@ -206,15 +207,14 @@ def _kernel_path(kernel: Kernel, X: Tensor, y: Tensor, lr: float | None) -> Spec
             raise ValueError(f"model(X, Y) must return one row per row of X; got {matrix.shape}")
         return matrix
 
-    gram = features(X) / n
-    if (gram - gram.T).abs().max() > 1e-5 * gram.abs().max():
+    gram = features(X).detach() / n
+    probe = torch.arange(n).to(gram).cos()  # one product each way is far cheaper than a transpose
+    if (gram @ probe - probe @ gram).norm() > 1e-5 * gram.norm():
         raise ValueError("model is not a kernel: model(X, X) is not symmetric")
-    values, vectors = psd_eigh(gram, "the Gram matrix of model")
-    columns = y.reshape(n, -1)
-    signal = vectors.T @ columns / n
+    basis, columns = Eigenbasis(gram, "the Gram matrix of model"), y.reshape(n, -1)
+    values, lift, signal = basis.values, basis.combine, basis.analyse(columns) / n
     energy, first = signal.square().sum(1) * n, columns.square().sum() / n
     start, shape, rate = torch.zeros_like(columns), tuple(y.shape[1:]), _rate(lr, values)
-    lift = vectors.matmul
     return SpectralPath(values, rate, n, features, lift, signal, energy, first, start, shape, X[:1])
 
 

@@ -60,6 +60,7 @@ class _Run:
         self.net, self.X, self.y, self.sharded = net, X, y.reshape(len(y), -1), sharded
         self.n, self.m = sum(gather(len(X), sharded)), len(net.a)
         self.attention = net.attention.for_training(steps)
+        self.owed = net.a.new_zeros(self.m, self.y.shape[1])  # gradients not yet applied to a
         self.W = None
         if isinstance(net, VanillaNetwork) and net.W.requires_grad and not frozen:
             self.W = net.W
@@ -101,7 +102,7 @@ class _Run:
                     yield self.X[rows], self.y[rows]
 
     def step(self, X: Tensor, y: Tensor, v: Tensor, rate: float) -> Tensor:
-        """Update W, a and v = A a/√m in place; return the summed loss before the update."""
+        """Update W and v = A a/√m in place, and return the summed loss before the update."""
         if self.W is None:
             loss, grad_v, grad_W = second_layer(self.features, X, y, v)
         else:
@@ -109,10 +110,17 @@ class _Run:
         if self.W is not None and grad_W is not None:
             self.W.sub_(sum_shards(grad_W, self.sharded), alpha=rate)  # eq. (11)
         if self.net.a.requires_grad:
-            once, twice = self.attention.twice(sum_shards(grad_v, self.sharded))
-            self.net.a.sub_(once.reshape_as(self.net.a), alpha=rate / self.m**0.5)  # eq. (12)
-            v.sub_(twice, alpha=rate / self.m)
+            grad_v = sum_shards(grad_v, self.sharded)
+            v.sub_(self.attention.twice(grad_v), alpha=rate / self.m)
+            self.owed.add_(grad_v, alpha=rate)
         return sum_shards(loss, self.sharded)
+
+    def settle(self) -> None:
+        """Eq. (12) for all the steps since the last call: it is linear, so one product does."""
+        if self.net.a.requires_grad:
+            move = self.attention.back(self.owed).reshape_as(self.net.a)
+            self.net.a.sub_(move, alpha=self.m**-0.5)
+        self.owed.zero_()
 
 
 @torch.no_grad()
@@ -214,7 +222,11 @@ def train(
         batch = per_step if stochastic else None
         rate = given_lr or 1 / (run.curvature(batch) or 1)
         for _ in range(1 if given_lr else 20):
-            if history := descend(rate, 100 if given_lr or stochastic else 2):
+            try:
+                history = descend(rate, 100 if given_lr or stochastic else 2)
+            finally:  # an interrupted run keeps its progress in both layers
+                run.settle()
+            if history:
                 return history
             for parameter, saved in zip(net.parameters(), start):
                 parameter.copy_(saved)

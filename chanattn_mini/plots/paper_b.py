@@ -99,7 +99,7 @@ def baselines(record: Record) -> Figure:
     for ax, title in ((left, "each at its best"), (right, "run to convergence")):
         baseline(ax, record.array("zero").mean())
         label(ax, "$n$", "risk" if ax is left else "", title, "xy")
-        ax.set_ylim(top=300)  # room for the legend
+        ax.set_ylim(top=2000)  # room for the legend
         ticks(ax, n)
     return figure
 

@@ -5,6 +5,12 @@ import torch
 from torch.testing import assert_close
 
 import chanattn_mini as ca
+from chanattn_mini._core.linalg import Eigenbasis
+
+
+@pytest.fixture(autouse=True, params=[1500, 2], ids=["vectors", "reflectors"])
+def both_eigensolvers(request, monkeypatch):
+    monkeypatch.setattr(Eigenbasis, "LARGE", request.param)
 
 
 @pytest.fixture(params=["vanilla", "attention", "centred", "harmonic"])

@@ -52,13 +52,14 @@ def test_thirty_steps_equal_autograd(sphere, weights, any_budget, outputs, N, po
     assert_close((net.W, net.a, history.train_loss[:-1]), (W, a, losses), atol=1e-9, rtol=0)
 
 
+@pytest.mark.parametrize("steps", [30, 70])  # the longer run stores A², where that fits
 @pytest.mark.parametrize("budget", ["4GB", "18MB", "1MB"], ids=["dense", "banded", "streamed"])
-def test_wide_attention_equals_autograd(sphere, weights, budget):
+def test_wide_attention_equals_autograd(sphere, weights, budget, steps):
     X, W0, Q = sphere(13, 5), weights(1031, 5), sphere(401, 5, 1)
     net, F = ca.XCANetwork(W0, Q, outputs=2), (W0 @ Q.T).relu()
     with ca.memory_budget(budget):
-        ca.train(net, X, X[:, :2], steps=30, lr=40)
-    W, a, _ = autograd_descent(W0, F @ F.T / F.numel(), X, X[:, :2], 40, 30)
+        ca.train(net, X, X[:, :2], steps=steps, lr=40)
+    W, a, _ = autograd_descent(W0, F @ F.T / F.numel(), X, X[:, :2], 40, steps)
     assert_close((net.W, net.a), (W, a), atol=1e-9, rtol=0)
 
 
@@ -175,3 +176,25 @@ def test_progress_bar(task, capsys):
     assert capsys.readouterr().err == ""
     ca.train(*task, steps=2, progress=True)
     assert "training" in capsys.readouterr().err
+
+
+def test_a_long_float32_run_follows_float64(sphere, weights):
+    X, W0, Q = sphere(40, 20), weights(1031, 20), sphere(401, 20, 1)
+    nets = [ca.XCANetwork(W0.to(dtype), Q) for dtype in (torch.float32, torch.float64)]
+    for net in nets:
+        ca.train(net, X, X[:, 0], steps=1000, lr=100, freeze_first_layer=True)
+    assert_close(nets[0](X), nets[1](X), atol=1e-4, rtol=0)
+
+
+def test_an_interrupted_run_keeps_whole_steps(task, monkeypatch):
+    def seven_steps(items, *args):
+        yield from range(7)
+        raise KeyboardInterrupt
+
+    net, X, y = task
+    twin = copy.deepcopy(net)
+    ca.train(twin, X, y, steps=7, lr=30)
+    monkeypatch.setattr("chanattn_mini.networks.training.track", seven_steps)
+    with pytest.raises(KeyboardInterrupt):
+        ca.train(net, X, y, steps=100, lr=30)
+    assert_close(net.state_dict(), twin.state_dict())

@@ -13,7 +13,7 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from ..._core.files import PathLike, atomic_write
+from ..._core.files import PathLike, atomic_write, check_version
 
 FORMAT, VERSION = "chanattn_mini.generator", 1
 
@@ -35,11 +35,7 @@ def read(path: PathLike) -> tuple[dict[str, Tensor], dict[str, Any]]:
             metadata = file.metadata() or {}
             if metadata.get("format") != FORMAT:
                 raise ValueError(f"{path} is a safetensors file, but not a generator's checkpoint")
-            if metadata.get("format_version") != str(VERSION):
-                raise ValueError(
-                    f"{path} has format version {metadata.get('format_version')}, but this "
-                    f"release reads version {VERSION}: upgrade chanattn_mini"
-                )
+            check_version(path, metadata.get("format_version"), VERSION)
             names, about = file.keys(), json.loads(metadata["description"])
             return {name: file.get_tensor(name).clone() for name in names}, about
     except (safetensors.SafetensorError, json.JSONDecodeError, KeyError) as error:
