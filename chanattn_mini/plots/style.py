@@ -89,7 +89,7 @@ def baseline(ax: Axes, value: Any, name: str = "predict zero") -> None:
 
 
 def table_map(ax: Axes, values: np.ndarray, x: Any, y: Any, text: Any, top: float) -> None:
-    """A heat map of values[y, x] from dark at 0 to light at ``top``, with ``text`` written in each cell."""
+    """A heat map of values[y, x], from dark at 0 to light at ``top``, with ``text`` in it."""
     ax.imshow(values, origin="lower", aspect="auto", cmap="cividis", vmin=0, vmax=top)
     ax.set_xticks(range(len(x)), [f"{value:g}" for value in x])
     ax.set_yticks(range(len(y)), [f"{value:g}" for value in y])

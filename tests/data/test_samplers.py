@@ -1,5 +1,6 @@
 """The samplers for Q, against known distributions, and the generators' checkpoints."""
 
+import json
 import subprocess
 import sys
 
@@ -251,3 +252,14 @@ assert flow.log_prob(flow.sample()).isfinite()
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("name", ["Diffusion", "NormalizingFlow"])
+def test_checkpoints_of_format_1_still_open(request, name):
+    """These files stand for what users have stored: never write them again."""
+    saved = request.path.with_name("saved")
+    expected = json.loads((saved / "v1-expected.json").read_text())[name]
+    generator = getattr(samplers, name).load(saved / f"v1-{name}.safetensors", device="cpu")
+    np.testing.assert_allclose(generator.losses_, expected["losses"])
+    found = generator.sample(1, seed=0).flatten()[:8]
+    np.testing.assert_allclose(found, expected["sample"], rtol=1e-3, atol=1e-4)
