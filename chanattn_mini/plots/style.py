@@ -40,6 +40,7 @@ def subplots(
         ax.grid(alpha=0.2)
         if ax.name == "rectilinear":
             ax.spines[["top", "right"]].set_visible(False)
+            ax.locator_params(axis="x", nbins=6)
     if note:
         text = note.label if isinstance(note, Record) else note
         figure.supxlabel(text, x=0.99, ha="right", fontsize=8, color="#555555")
