@@ -74,14 +74,14 @@ class Dense(Attention):
         if not A.is_cpu or m < 1024:
             return super().twice(g)
         lanes = torch.get_num_threads()
-        rest, rows = slice(m - m % lanes, m), g.T.expand(lanes, k, m)
+        rest = slice(m - m % lanes, m)
+        shares = A[: rest.start].view(lanes, -1, m)  # one unbroken stretch of memory per thread
+        rows = g.T.flatten().view(k, m).expand(lanes, k, m)  # plain row strides: BLAS is faster
         if self.square is not None:
-            parts = torch.bmm(rows, A[: rest.start].view(lanes, -1, m).mT)
-            return torch.cat([parts.mT.flatten(0, 1), A[rest] @ g])
+            return torch.cat([torch.bmm(rows, shares.mT).mT.flatten(0, 1), A[rest] @ g])
         both = g.new_zeros(lanes, k, m)
         for block in row_blocks(m // lanes, m * A.element_size(), A.device, THIN):
-            bands = A[lanes * block.start : lanes * block.stop].view(lanes, -1, m)
-            both.baddbmm_(torch.bmm(rows, bands.mT), bands)
+            both.baddbmm_(torch.bmm(rows, shares[:, block].mT), shares[:, block])
         return both.sum(0).T + A[rest].T @ (A[rest] @ g)
 
 
