@@ -56,7 +56,8 @@ def check(folder: Path) -> None:
 
     cells = json.loads((ROOT / "book" / "welcome.ipynb").read_text("utf-8"))["cells"]
     cell = "".join(next(cell for cell in cells if cell["cell_type"] == "code")["source"])
-    filled = cell.replace('REPOSITORY = ""', f'REPOSITORY = "{ROOT.as_uri()}"')
+    local = ROOT.as_uri().replace("://", "://localhost", 1)  # older pips insist on a host here
+    filled = cell.replace('REPOSITORY = ""', f'REPOSITORY = "{local}"')
     run("-c", f"import numpy, torch\n{filled}\nimport chanattn_mini, ipywidgets, ppigrf")
     assert all(installed()[package] == before[package] for package in ("torch", "numpy"))
     run("-c", cell)  # with the package there, it needs no URL and does nothing
