@@ -13,7 +13,7 @@ from ._core.memory import memory_budget
 from ._core.records import Record
 from ._core.stats import log_slope, over_seeds
 from ._core.version import __version__
-from .data import images_to_sphere, load_images
+from .data import image_features, images_to_sphere, load_images
 from .estimators.harmonic import HarmonicRegressor
 from .estimators.saving import load, save
 from .estimators.xca import XCARegressor
@@ -53,6 +53,7 @@ __all__ = [
     "harmonic_dim",
     "harmonic_dims",
     "harmonic_target",
+    "image_features",
     "images_to_sphere",
     "interpolation_target",
     "kernel_complexity",

@@ -37,7 +37,7 @@ def _parser() -> _Parser:
     run = commands.add_parser("run", help="run a study; write its record and figures", **look)
     run.add_argument("study", metavar="STUDY", choices=sorted(STUDIES))
     run.add_argument("--scale", choices=SCALES, default="quick", help="default: quick")
-    run.add_argument("--data", metavar="PATH", help="the data file, for a study that needs one")
+    run.add_argument("--data", metavar="PATH", help="the data, for a study that needs any")
     run.add_argument("--out", metavar="DIR", type=Path, default="runs", help="default: runs")
     run.add_argument("--device", default="auto", help="default: CUDA if there is one")
     return parser
@@ -76,7 +76,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         print(args.out / f"{args.study}.json")
         for draw in plots.FIGURES[args.study]:
-            draw(record).savefig(file := args.out / f"{draw.__name__}.png", dpi=150)
+            shared = sum(draw in figures for figures in plots.FIGURES.values()) > 1
+            file = args.out / f"{f'{args.study}_' if shared else ''}{draw.__name__}.png"
+            draw(record).savefig(file, dpi=150)
             print(file)
     except (ValueError, OSError, MemoryError, ImportError) as error:
         parser.error(str(error))

@@ -35,6 +35,26 @@ def weights(device):
     return draw
 
 
+@pytest.fixture
+def cache(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("CHANATTN_CACHE", str(folder))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_dinov2(tmp_path_factory):
+    """The folder of a DINOv2 model with one small layer of random weights."""
+    from transformers import Dinov2Config, Dinov2Model
+
+    folder = tmp_path_factory.mktemp("dinov2")
+    config = Dinov2Config(hidden_size=24, num_hidden_layers=1, num_attention_heads=2, image_size=28)
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        Dinov2Model(config).save_pretrained(folder)
+    return folder
+
+
 @pytest.fixture(params=["4GB", "600kB"], ids=["roomy", "tight"])
 def any_budget(request):
     """Once in one block, and once in many that divide nothing."""

@@ -1,10 +1,11 @@
-"""Decoded image sets on disk: one checksummed file for each source, size and split."""
+"""What is slow to make, on disk: checksummed array files, any of which may be deleted."""
 
 import hashlib
 import os
 import sys
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -33,24 +34,42 @@ def entry_path(source: Path, size: int, split: str | None) -> Path:
     return cache_folder() / f"images-v{VERSION}" / f"{key}-{size}-{split or 'all'}.npz"
 
 
-def read_entry(path: Path, stamp: str) -> ImageSet | None:
-    """The stored arrays, if they are whole and come from a source with this ``stamp``."""
+def content_key(array: np.ndarray, *settings: object) -> str:
+    """A file name for whatever follows from this array and these settings alone."""
+    digest = hashlib.sha256(repr((array.shape, array.dtype.str, *settings)).encode())
+    digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()[:24]
+
+
+def read_arrays(path: Path, *names: str) -> list[np.ndarray] | None:
+    """The named arrays, if the file has them whole."""
     try:
         with open(path, "rb") as file, np.load(file, allow_pickle=False) as stored:
-            if stored["stamp"].item() != stamp:
-                return None
-            return stored["images"], stored["labels"], stored["classes"].tolist()
-    except Exception:  # damage shows up as many kinds of error, and all mean "decode again"
+            return [stored[name] for name in names]
+    except Exception:  # damage shows up as many kinds of error, and all mean "make it again"
         return None
 
 
-def write_entry(path: Path, stamp: str, loaded: ImageSet) -> None:
+def write_arrays(path: Path, what: str, **arrays: Any) -> None:
     """Store the arrays. A cache that cannot be written costs time, not the result."""
-    images, labels, classes = loaded
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with atomic_write(path) as scratch, open(scratch, "wb") as file:
-            np.savez(file, stamp=stamp, images=images, labels=labels, classes=classes)
+            np.savez(file, **arrays)
     except OSError as error:
         advice = "set CHANATTN_CACHE to a writable folder"
-        warnings.warn(f"cannot cache the images in {path.parent} ({error}); {advice}", stacklevel=3)
+        warnings.warn(f"cannot cache the {what} in {path.parent} ({error}); {advice}", stacklevel=4)
+
+
+def read_entry(path: Path, stamp: str) -> ImageSet | None:
+    """A stored image set, if it is whole and comes from a source with this ``stamp``."""
+    stored = read_arrays(path, "stamp", "images", "labels", "classes")
+    if stored is None or stored[0].tolist() != stamp:
+        return None
+    return stored[1], stored[2], stored[3].tolist()
+
+
+def write_entry(path: Path, stamp: str, loaded: ImageSet) -> None:
+    """Store an image set."""
+    images, labels, classes = loaded
+    write_arrays(path, "images", stamp=stamp, images=images, labels=labels, classes=classes)

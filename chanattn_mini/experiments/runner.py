@@ -8,11 +8,13 @@ import platform
 import shutil
 import subprocess
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -24,7 +26,9 @@ from .._core.files import PathLike
 from .._core.progress import track
 from .._core.records import FORMAT, VERSION, Record, read_record, write_json
 from .._core.version import __version__
+from ..data.tree import fingerprint
 
+T = TypeVar("T")
 Cell = Callable[..., dict[str, Any]]
 RECORDS = Path(__file__).with_name("records")
 SCALES = ("quick", "paper")
@@ -39,7 +43,8 @@ class Study:
 
     cell: Cell
     scales: dict[str, dict[str, Any]]
-    data: str | None  # the environment variable that names its data file, if it needs one
+    data: str | None  # the environment variable that names its data, if it needs any
+    stand_in: str | None = None  # for a study of images: the set that a quick run falls back on
 
     @property
     def summary(self) -> str:
@@ -51,15 +56,38 @@ STUDIES: dict[str, Study] = {}
 
 
 def study(
-    *, paper: dict[str, Any], quick: dict[str, Any], data: str | None = None
+    *,
+    paper: dict[str, Any],
+    quick: dict[str, Any],
+    data: str | None = None,
+    stand_in: str | None = None,
 ) -> Callable[[Cell], Cell]:
     """Register a function as a study. ``quick`` gives what differs from ``paper``."""
 
     def register(cell: Cell) -> Cell:
-        STUDIES[cell.__name__] = Study(cell, {"quick": paper | quick, "paper": paper}, data)
+        STUDIES[cell.__name__] = Study(cell, scales, data, stand_in)
         return cell
 
+    scales = {"quick": paper | quick, "paper": paper}
     return register
+
+
+_KEPT: list[Any] = []
+
+
+def kept(function: Callable[..., T]) -> Callable[..., T]:
+    """Keep a function's latest result from cell to cell, and drop it when the run ends."""
+    _KEPT.append(lru_cache(maxsize=1)(function))
+    return _KEPT[-1]
+
+
+@contextmanager
+def _keeping() -> Iterator[None]:
+    try:
+        yield
+    finally:
+        for function in _KEPT:
+            function.cache_clear()
 
 
 def plain(value: Any) -> Any:
@@ -99,6 +127,15 @@ def _resumed(file: Path | None) -> Record | None:
         return None
 
 
+def _merged(default: Any, value: Any) -> Any:
+    """``value``; a group of settings keeps the defaults that it does not name."""
+    if not isinstance(default, dict):
+        return value
+    if not isinstance(value, dict):
+        raise TypeError(f"a group of settings must be a dict such as {default}; got {value!r}")
+    return default | {key: _merged(default.get(key), item) for key, item in value.items()}
+
+
 def _arguments(name: str, scale: str, changes: dict[str, Any]) -> tuple[dict, dict]:
     """The grid and the settings."""
     defaults, grid, settings = STUDIES[name].scales[scale], {}, {}
@@ -110,24 +147,39 @@ def _arguments(name: str, scale: str, changes: dict[str, Any]) -> tuple[dict, di
             if not grid[key]:
                 raise ValueError(f"{key} must have at least one value")
         else:
-            settings[key] = value
+            settings[key] = _merged(defaults[key], value)
     return grid, settings
 
 
-def _data_argument(name: str, data: PathLike | None) -> dict[str, Path]:
-    variable = STUDIES[name].data
+def _data_argument(name: str, scale: str, data: PathLike | None) -> Path | str | None:
+    """A path, or the name of an image set."""
+    variable, stand_in = STUDIES[name].data, STUDIES[name].stand_in
     if variable is None:
         if data is not None:
             raise ValueError(f"the study {name} makes its own data, and takes no data file")
-        return {}
-    data = data or os.environ.get(variable)
+        return None
+    data = data or os.environ.get(variable) or (stand_in if scale == "quick" else None)
     if not data:
-        raise ValueError(f"the study {name} needs a data file: pass --data, or set {variable}")
-    if not Path(data).is_file():
-        raise FileNotFoundError(f"there is no data file {data}")
-    return {"data": Path(data)}
+        raise ValueError(f"the study {name} needs data: pass --data, or set {variable}")
+    if stand_in and data in (stand_in, "mini-imagenet"):
+        return str(data)
+    path = Path(data).expanduser()
+    if not (path.is_file() or stand_in and path.is_dir()):
+        raise FileNotFoundError(f"there is no data file {'or folder ' if stand_in else ''}{data}")
+    return path
 
 
+def _digest(data: Path | str) -> str:
+    """What changes when the data do, so that a resumed run never mixes two data sets."""
+    if isinstance(data, str):
+        return data
+    if data.is_dir():
+        return fingerprint(data)
+    with open(data, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@_keeping()
 def run_study(
     name: str,
     scale: str = "quick",
@@ -145,7 +197,8 @@ def run_study(
         scale: ``"quick"`` takes seconds, and ``"paper"`` is the size of the recorded run.
         out: A folder for ``<name>.json``. Finished cells are kept there until the end, so that
             the same call resumes after an interruption.
-        data: The data file, for a study that needs one. Its path never enters the record.
+        data: For a study that needs data: a file or, for images, any source of `load_images`.
+            Its path never enters the record.
         device: Where to compute.
         progress: Show a bar. By default one appears after two seconds.
         **changes: Other values for the study's axes and settings, such as ``seed=[0, 1]``.
@@ -156,11 +209,12 @@ def run_study(
     check_choice(name, "study", tuple(sorted(STUDIES)))
     check_choice(scale, "scale", SCALES)
     grid, settings = _arguments(name, scale, changes)
-    files = _data_argument(name, data)
+    source = _data_argument(name, scale, data)
+    files = {} if source is None else {"data": source}
     place = double_device(resolve_device(device))
     command = f"python -m chanattn_mini run {name} --scale {scale}"
     if files:
-        command += f" --data ${STUDIES[name].data}"
+        command += f" --data {source if isinstance(source, str) else f'${STUDIES[name].data}'}"
     if changes:
         command = (
             f"run_study({name!r}, {scale!r}, **{ {k: (grid | settings)[k] for k in changes} })"
@@ -176,7 +230,7 @@ def run_study(
 
     keys = [dict(zip(grid, values)) for values in itertools.product(*grid.values())]
     mine = [(i, key) for i, key in enumerate(keys) if key["seed"] in shard(grid["seed"])]
-    digests = [hashlib.sha256(file.read_bytes()).hexdigest() for file in files.values()]
+    digests = [_digest(source)] if source and folder else []
     first = rank_and_size()[0] == 0
     done: dict[int, dict[str, Any]] = {}
     for index, key in track(mine, name, progress if first else False):

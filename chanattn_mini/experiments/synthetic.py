@@ -1,6 +1,5 @@
 """Paper A's §E.1: a linear target in 50 dimensions, under noise as large as the inputs."""
 
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
@@ -11,7 +10,7 @@ from ..networks.spectral import log_steps, spectral_path
 from ..networks.training import train
 from ..theory.spectra import relu_eigenvalues
 from .common import Draws, rule_steps
-from .runner import study
+from .runner import kept, study
 
 LATE_STEPS = log_steps(1e9)
 
@@ -45,7 +44,7 @@ def early_steps(steps: int) -> list[int]:
     return [t for t in marks if t < steps] + [steps]
 
 
-@lru_cache(maxsize=1)
+@kept
 def _attention_network(seed: int, m: int, N: int, d: int, device: torch.device) -> XCANetwork:
     """Kept from one n to the next, because building A costs as much as hundreds of steps."""
     return XCANetwork(*first_layer(seed, m, N, d, device))

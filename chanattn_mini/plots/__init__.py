@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from matplotlib.figure import Figure
 
-from . import paper_a, paper_b
+from . import images, paper_a, paper_b
 from .display import panel, show, slider, table
 from .fitted import spectrum, validation_path
 from .style import COLORS, band, baseline, globe, label, legend_above, shades, subplots, ticks
@@ -18,6 +18,10 @@ FIGURES: dict[str, list[Callable[..., Figure]]] = {
     "powers": [paper_a.powers],
     "regime": [paper_a.regime],
     "tables": [paper_a.tables],
+    "q_sources": [images.q_sources],
+    "mini_imagenet": [images.unseen_classes, images.same_classes],
+    "features": [images.unseen_classes, images.same_classes],
+    "whole_pool": [images.whole_pool],
     "recovery": [paper_b.recovery, paper_b.recovery_sensitivity],
     "minimax": [paper_b.minimax, paper_b.minimax_stopping],
     "baselines": [paper_b.baselines],
@@ -32,6 +36,7 @@ __all__ = [
     "band",
     "baseline",
     "globe",
+    "images",
     "label",
     "legend_above",
     "paper_a",

@@ -10,10 +10,8 @@ from PIL import Image
 
 
 @pytest.fixture(autouse=True)
-def cache(tmp_path_factory, monkeypatch):
-    folder = tmp_path_factory.mktemp("cache")
-    monkeypatch.setenv("CHANATTN_CACHE", str(folder))
-    return folder
+def _always_an_empty_cache(cache):
+    return cache
 
 
 class Toy:

@@ -21,7 +21,8 @@ CELLS = {
 }
 
 
-@pytest.mark.parametrize("name", sorted(STUDIES))
+# A recorded cell on images needs an hour of training first; test_images.py checks that code.
+@pytest.mark.parametrize("name", sorted(name for name in STUDIES if not STUDIES[name].stand_in))
 def test_one_cell_reruns_to_the_recorded_value(name, device):
     if (variable := STUDIES[name].data) and not os.environ.get(variable):
         pytest.skip(f"set {variable} to the study's data file")
@@ -42,6 +43,7 @@ def test_one_cell_reruns_to_the_recorded_value(name, device):
 def test_record_is_whole_and_can_be_drawn(name):
     record, paper = ca.load_record(name), STUDIES[name].scales["paper"]
     assert record["grid"] == {axis: list(paper[axis]) for axis in record["grid"]}
+    assert record["settings"] == {key: paper[key] for key in paper.keys() - record["grid"].keys()}
     assert len(record["cells"]) == np.prod([len(values) for values in record["grid"].values()])
     assert record["run"]["command"].startswith(f"python -m chanattn_mini run {name} --scale paper")
     assert "dirty" not in record["run"]["commit"] and "/" not in record["run"]["command"]

@@ -114,12 +114,16 @@ def test_command_line_lists_its_studies(argv, capsys):
         ("run relief", "pass --data"),
         ("run relief --data absent.npz", "no data file"),
         ("run relief --data file", "must be an .npz file"),
+        ("run relief --data .", "no data file"),
+        ("run mini_imagenet --scale paper", "pass --data"),
+        ("run mini_imagenet --data absent", "no data file or folder"),
         ("run rates --out file", "file"),
     ],
 )
 def test_a_mistake_gets_one_line(line, message, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("CHANATTN_RELIEF", raising=False)
+    monkeypatch.delenv("CHANATTN_MINI_IMAGENET", raising=False)
     (tmp_path / "file").write_text("text")
     with pytest.raises(SystemExit) as stopped:
         main(line.split())

@@ -3,6 +3,7 @@
 Every sampler has ``sample(count, *, seed=None)``, and `build_q` turns its draws into Q.
 """
 
+from .closeness import frechet_distance, mode_distance
 from .direct import Gaussian, InverseTransform, RealData, Rejection, Sampler, build_q
 from .generators import Diffusion, FlowMatching, NormalizingFlow
 
@@ -16,4 +17,6 @@ __all__ = [
     "Rejection",
     "Sampler",
     "build_q",
+    "frechet_distance",
+    "mode_distance",
 ]

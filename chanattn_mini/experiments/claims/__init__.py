@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ..runner import load_record
-from . import paper_a, paper_b
+from . import images, paper_a, paper_b
 from .verdicts import VERDICTS
 
 __all__ = ["VERDICTS", "judge"]
@@ -15,6 +15,6 @@ def judge() -> dict[str, dict[str, Any]]:
     """Each entry of ``claims.toml``, with its ``verdict``, ``measured`` and ``condition``."""
     claims = tomllib.loads(Path(__file__).with_name("claims.toml").read_text("utf-8"))
     for key, claim in claims.items():
-        check = getattr(paper_a if claim["paper"] == "A" else paper_b, key)
+        check = (vars(paper_a) | vars(images) if claim["paper"] == "A" else vars(paper_b))[key]
         claim |= check(load_record(claim["study"]))._asdict()
     return claims

@@ -1,0 +1,1 @@
+"""The studies on real images: paper A's §E.2, our additions to it, and the sources of Q."""

@@ -1,0 +1,141 @@
+"""Paper A's §E.2 on pixels and on pretrained features, and a frozen layer on the whole pool."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ...networks.modules import VanillaNetwork, XCANetwork
+from ...networks.spectral import spectral_path
+from ..runner import study
+from .fitting import LATE_STEPS, Span, both_layers, checkpoints, closed_form, first_layer, named
+from .tasks import load_task
+
+IMAGES: dict[str, Any] = {"data": "CHANATTN_MINI_IMAGENET", "stand_in": "digits"}
+SPLITS = ["disjoint", "same"]
+
+# For each kind of input: the side of the images, how many to use, and the DiT. The paper states
+# none of these, nor the width or the steps; ours are sized for two CPU cores.
+_DIT = {
+    "width": 96,
+    "depth": 4,
+    "batch_size": 32,
+    "sampling_steps": 40,
+    "steps": 8000,
+    "draws": 4000,
+}
+_SMALL_DIT = {"width": 64, "depth": 2, "lr": 3e-3, "sampling_steps": 10, "steps": 100, "draws": 600}
+PAPER: dict[str, dict[str, Any]] = {
+    "pixels": {"size": 32, "examples": None, "dit": _DIT},
+    "features": {
+        "size": 84,
+        "examples": None,
+        "dit": _DIT | {"depth": 2, "batch_size": 128, "lr": 5e-4, "steps": 2000},
+    },
+}
+QUICK: dict[str, dict[str, Any]] = {
+    "pixels": {"size": 16, "examples": 10_000, "dit": _DIT | _SMALL_DIT},
+    "features": {"size": 32, "examples": 1000, "dit": _DIT | _SMALL_DIT | {"depth": 1, "lr": 1e-3}},
+}
+_PROTOCOL = {
+    "seed": range(5),
+    "split": SPLITS,
+    "n": range(100, 1001, 100),
+    "ratio": 3,
+    "source": "dit",
+    "width": 1500,
+    "steps": 200,
+    "lr": 1.0,
+    "batch_size": 32,
+}
+_SHORT = {"seed": range(2), "n": [100, 300], "width": 300, "steps": 100}
+
+
+def compare(
+    inputs: str,
+    seed: int,
+    split: str,
+    n: int,
+    *,
+    ratio: float,
+    source: str,
+    width: int,
+    steps: int,
+    lr: float,
+    batch_size: int,
+    size: int,
+    examples: int | None,
+    dit: dict[str, Any],
+    data: Path | str,
+    device: torch.device,
+) -> dict[str, Any]:
+    """Both networks under GD and SGD, from one W(0) and with the same batches.
+
+    On disjoint classes they take ``steps`` steps at the rate ``lr``. On the same classes each
+    takes its own stable rate and stops on validation data, as does its closed form.
+    """
+    task = load_task(data, inputs, split, size, examples, device)
+    X, y = task.training_set(seed, n)
+    Q, layer = task.build_q(X, ratio, source, dit, seed), first_layer(task, seed, width)
+    span, found = Span(layer, X), task.trivial(y) | {"steps": checkpoints(steps)}
+    for model, power in (("vanilla", 0), ("attention", 1)):
+        net = XCANetwork(layer.W0, Q, power=power, outputs=task.classes)
+        for method, batch in (("gd", None), ("sgd", batch_size)):
+            rate = None if task.validated else lr
+            run = both_layers(net, span, y, steps=steps, lr=rate, batch_size=batch, seed=seed)
+            found |= named(f"{model}_{method}", run)
+        if task.validated:
+            found |= named(f"{model}_frozen", closed_form(spectral_path(net, X, y), layer, steps))
+            found["frozen_steps"] = LATE_STEPS
+    return found
+
+
+@study(paper=_PROTOCOL | PAPER["pixels"], quick=_SHORT | QUICK["pixels"], **IMAGES)
+def mini_imagenet(**cell: Any) -> dict[str, Any]:
+    """Paper A, §E.2, on pixels: unseen classes as written, and the same classes."""
+    return compare("pixels", **cell)
+
+
+@study(paper=_PROTOCOL | PAPER["features"], quick=_SHORT | QUICK["features"], **IMAGES)
+def features(**cell: Any) -> dict[str, Any]:
+    """The same on frozen DINOv2 features, or on features of your own."""
+    return compare("features", **cell)
+
+
+_POOL = {"seed": range(3), "inputs": list(PAPER), "split": SPLITS, "ratio": 1, "source": "dit"}
+
+
+@study(
+    paper=_POOL | {"width": 4000, "steps": 200, "lr": 1.0, "sizes": PAPER},
+    quick={"seed": range(2), "width": 300, "sizes": QUICK},
+    **IMAGES,
+)
+def whole_pool(
+    seed: int,
+    inputs: str,
+    split: str,
+    *,
+    ratio: float,
+    source: str,
+    width: int,
+    steps: int,
+    lr: float,
+    sizes: dict[str, dict[str, Any]],
+    data: Path | str,
+    device: torch.device,
+) -> dict[str, Any]:
+    """Both networks with a frozen first layer, trained on the whole pool."""
+    chosen = sizes.get(inputs, sizes["pixels"])
+    task = load_task(data, inputs, split, chosen["size"], chosen["examples"], device)
+    X, y = task.training_set(seed, len(task.pool))
+    layer, rate = first_layer(task, seed, width), None if task.validated else lr
+    vanilla = spectral_path(VanillaNetwork(layer.W0, outputs=task.classes), X, y, lr=rate)
+    if ratio == 1:  # Q is the training set, so the two networks share their eigenvectors
+        attention = vanilla.attend(1, lr=rate)
+    else:
+        Q = task.build_q(X, ratio, source, chosen["dit"], seed)
+        attention = spectral_path(XCANetwork(layer.W0, Q, outputs=task.classes), X, y, lr=rate)
+    found = task.trivial(y) | {"frozen_steps": LATE_STEPS}
+    for model, path in (("vanilla", vanilla), ("attention", attention)):
+        found |= named(f"{model}_frozen", closed_form(path, layer, steps))
+    return found

@@ -1,0 +1,87 @@
+"""The sources of Q against real data: in looks, in the attention kernel, and in test loss."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ...data import image_features, samplers
+from ...networks.modules import XCANetwork
+from ...networks.spectral import spectral_path
+from ...theory.kernels import attention_kernel
+from ..runner import study
+from .fitting import closed_form, first_layer
+from .protocol import IMAGES, PAPER, QUICK, SPLITS
+from .tasks import SOURCES, Task, load_task
+
+PROBES = 200  # held-out examples at which kernels are compared
+
+
+def _looks(task: Task, dit: dict[str, Any], count: int) -> dict[str, float]:
+    """Fréchet distances to held-out examples, in features. Every seed has the same draws."""
+
+    def embed(rows: np.ndarray) -> np.ndarray:
+        if task.pool.ndim == 2:
+            return rows
+        images = rows.clip(0, 255).round().astype(np.uint8).reshape(-1, *task.pool.shape[1:])
+        return image_features(images, device=task.device)
+
+    reference, found = embed(task.held[:count]), {}
+    for source in ("dit", "real", "gaussian"):
+        draws = task.sampler(source, dit, 0, 0, count).sample(count, seed=0).numpy()
+        found[f"{source}_frechet"] = samplers.frechet_distance(embed(draws), reference)
+    return found
+
+
+@study(
+    paper={
+        "inputs": list(PAPER),
+        "split": SPLITS,
+        "seed": range(5),
+        "n": 1000,
+        "ratio": 3,
+        "width": 1500,
+        "looks": 1000,
+        "sizes": PAPER,
+    },
+    quick={"seed": range(2), "n": 60, "width": 300, "looks": 50, "sizes": QUICK},
+    **IMAGES,
+)
+def q_sources(
+    seed: int,
+    inputs: str,
+    split: str,
+    *,
+    n: int,
+    ratio: float,
+    width: int,
+    looks: int,
+    sizes: dict[str, dict[str, Any]],
+    data: Path | str,
+    device: torch.device,
+) -> dict[str, Any]:
+    """How close the DiTs of §E.2 come to real data, and whether the source of Q matters."""
+    chosen, N = sizes.get(inputs, sizes["pixels"]), round(ratio * n)
+    task = load_task(data, inputs, split, chosen["size"], chosen["examples"], device)
+    if len(task.held) < PROBES + N:
+        raise ValueError(
+            f"the reference kernel needs {PROBES + N:,} held-out examples, but there are "
+            f"{len(task.held):,}: pass a smaller n to run_study"
+        )
+    (X, y), dit = task.training_set(seed, n), chosen["dit"]
+    probes, held = task.X_held[:PROBES].double(), task.X_held[PROBES:]
+    reference = attention_kernel(probes, Q=samplers.build_q(held, N, seed=seed).double())
+    bank = task.bank(dit, N - n)
+    found = task.trivial(y) | _looks(task, dit, looks) | {"dit_seconds": bank.seconds}
+    found["dit_losses"] = [part.mean() for part in np.array_split(bank.losses, 10) if len(part)]
+    for source in (*SOURCES, "none"):
+        Q = X if source == "none" else task.build_q(X, ratio, source, dit, seed)
+        kernel = attention_kernel(probes, Q=Q.double())
+        found[f"{source}_distance"] = samplers.mode_distance(kernel, reference)
+        if task.validated:
+            layer = first_layer(task, seed, width)
+            path = spectral_path(XCANetwork(layer.W0, Q, outputs=task.classes), X, y)
+            run = closed_form(path, layer, 0)
+            found |= {f"{source}_loss": run["loss"], f"{source}_accuracy": run["accuracy"]}
+    return found
