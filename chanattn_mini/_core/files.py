@@ -1,10 +1,13 @@
-"""Writing files so that a reader never sees half of one."""
+"""Stored files: writing so that a reader never sees half of one, and checking what is read."""
 
 import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+
+import safetensors
 
 PathLike = str | os.PathLike[str]
 
@@ -36,3 +39,20 @@ def check_version(path: PathLike, version: object, newest: int) -> None:
             f"{path} has format version {version}, but this release reads up to {newest}; "
             "upgrade chanattn_mini to open a newer file"
         )
+
+
+def read_tensors(
+    path: PathLike, framework: str, form: str, newest: int, what: str
+) -> tuple[dict[str, Any], dict[str, str]]:
+    """The tensors and metadata of a safetensors file in the format ``form``, called ``what``."""
+    if not Path(path).is_file():
+        raise FileNotFoundError(f"there is no file {path}, so no {what} to read")
+    try:
+        with safetensors.safe_open(str(path), framework) as file:
+            metadata, names = file.metadata() or {}, file.keys()
+            if metadata.get("format") != form:
+                raise ValueError(f"{path} is a safetensors file, but not a {what} of chanattn_mini")
+            check_version(path, metadata.get("format_version"), newest)
+            return {name: file.get_tensor(name) for name in names}, metadata
+    except safetensors.SafetensorError as error:
+        raise ValueError(f"{path} is truncated, damaged or not a {what}: {error}") from None

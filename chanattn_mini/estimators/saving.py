@@ -7,17 +7,15 @@ Arrays are the file's tensors. Its metadata holds ``format``, ``format_version``
 import hashlib
 import json
 import warnings
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors
 import safetensors.numpy
 import torch
 from sklearn.utils.validation import check_is_fitted
 
 from .._core.devices import resolve_device
-from .._core.files import PathLike, atomic_write, check_version
+from .._core.files import PathLike, atomic_write, read_tensors
 from .._core.version import __version__
 from .harmonic import HarmonicRegressor
 from .xca import XCARegressor
@@ -96,17 +94,7 @@ def load(path: PathLike) -> Model:
 
     If the device that it was fitted on is not there, its ``device`` becomes ``"auto"``.
     """
-    if not Path(path).is_file():
-        raise FileNotFoundError(f"there is no file {path}")
-    try:
-        with safetensors.safe_open(str(path), "numpy") as file:
-            metadata = file.metadata() or {}
-            if metadata.get("format") != FORMAT:
-                raise ValueError(f"{path} is a safetensors file, but not a chanattn_mini model")
-            check_version(path, metadata.get("format_version"), VERSION)
-            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-    except safetensors.SafetensorError as error:
-        raise ValueError(f"{path} is truncated, or is not a saved model: {error}") from None
+    arrays, metadata = read_tensors(path, "numpy", FORMAT, VERSION, "saved model")
     if metadata.get("checksum") != _checksum(metadata.get("description", ""), arrays):
         raise ValueError(f"{path} is damaged: its contents do not match its checksum")
     about = json.loads(metadata["description"])

@@ -92,6 +92,14 @@ def channel_blocks(W0: Tensor, Q: Tensor) -> Iterator[Tensor]:
         yield (Q[rows] @ scaled.T).relu_()
 
 
+def _whole_matrix(W0: Tensor, Q: Tensor, mean: Tensor | None = None) -> Tensor:
+    """A, after taking ``mean`` from each row of the `channel_blocks`."""
+    matrix = W0.new_zeros(len(W0), len(W0))
+    for block in channel_blocks(W0, Q):
+        add_gram(matrix, block if mean is None else block.sub_(mean))
+    return mirror(matrix)
+
+
 class Streamed(Attention):
     """The paper's A = F Fᵀ/(N m), with F rebuilt in blocks on each use: exact in any dtype."""
 
@@ -115,10 +123,7 @@ class Streamed(Attention):
             if thin:
                 self.stored = Factored(torch.cat(list(channel_blocks(self.W0, self.Q))).T)
             elif 8 * d * steps >= m:  # building A takes m² N operations, a streamed step m N d
-                matrix = self.W0.new_zeros(m, m)
-                for block in channel_blocks(self.W0, self.Q):
-                    add_gram(matrix, block)
-                self.stored = Dense(mirror(matrix))
+                self.stored = Dense(_whole_matrix(self.W0, self.Q))
         return self if self.stored is None else self.stored.for_training(steps)
 
 
@@ -142,10 +147,7 @@ def build_attention(W0: Tensor, Q: Tensor, power: float, center: bool) -> Attent
         values, vectors = nonzero_eigh(F.T @ F)
         vectors = F @ vectors / values.sqrt()
     else:
-        A = W0.new_zeros(m, m)
-        for block in channel_blocks(W0, Q):
-            add_gram(A, block - mean)
-        values, vectors = nonzero_eigh(mirror(A))
+        values, vectors = nonzero_eigh(_whole_matrix(W0, Q, mean))
     if center:
         if len(values) == 0 or values[0] <= 1e-24 * N * mean.square().sum():
             raise ValueError("Q must hold at least two different points for center=True")

@@ -59,13 +59,13 @@ class _Run:
     ) -> None:
         self.net, self.X, self.y, self.sharded = net, X, y.reshape(len(y), -1), sharded
         self.n, self.m = sum(gather(len(X), sharded)), len(net.a)
-        self.attention = net.attention.for_training(steps)
         self.owed = net.a.new_zeros(self.m, self.y.shape[1])  # gradients not yet applied to a
         self.W = None
         if isinstance(net, VanillaNetwork) and net.W.requires_grad and not frozen:
             self.W = net.W
         if self.W is None and not net.a.requires_grad:
             raise ValueError("net has no trainable layer")
+        self.attention = net.attention.for_training(steps)
         self.first_layer = net.feature_map(Tensor.detach)  # it follows W as that is updated
         self.features: Features = self.first_layer
         if self.W is None and len(X) * self.m * X.element_size() <= budget(X.device) / 4:

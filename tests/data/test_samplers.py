@@ -203,7 +203,7 @@ def test_a_damaged_foreign_or_newer_file_is_refused(small, saved):
         (whole[:-10], "truncated"),
         (b"", "truncated"),
         (b"<html>Not found</html>", "not a checkpoint"),
-        (save(tensors), "not a generator's"),
+        (save(tensors), "not a checkpoint of chanattn_mini"),
         (save(tensors, metadata | {"format_version": "2"}), "version 2"),
         (save({"mean": tensors["mean"]}, metadata), "do not fit"),
     ]:
@@ -238,7 +238,7 @@ def test_imports_are_lazy_and_global_state_is_untouched():
     script = """
 import random, sys, numpy as np, torch
 from chanattn_mini.data import samplers
-assert not {"diffusers", "zuko"} & set(sys.modules)
+assert not {"diffusers", "transformers", "zuko"} & set(sys.modules)
 def state():
     streams = random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
     return streams, torch.distributions.Distribution._validate_args

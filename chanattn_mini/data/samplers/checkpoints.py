@@ -6,14 +6,12 @@ Its tensors are ``model.*``, ``average.*``, ``adam.<parameter>.*``, ``mean``, ``
 """
 
 import json
-from pathlib import Path
 from typing import Any
 
-import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from ..._core.files import PathLike, atomic_write, check_version
+from ..._core.files import PathLike, atomic_write, read_tensors
 
 FORMAT, VERSION = "chanattn_mini.generator", 1
 
@@ -28,15 +26,9 @@ def write(path: PathLike, tensors: dict[str, Tensor], about: dict[str, Any]) -> 
 
 def read(path: PathLike) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The tensors and the description, or an error that says what the file is."""
-    if not Path(path).is_file():
-        raise FileNotFoundError(f"there is no checkpoint file at {path}")
+    tensors, metadata = read_tensors(path, "pt", FORMAT, VERSION, "checkpoint")
     try:
-        with safetensors.safe_open(str(path), "pt") as file:
-            metadata = file.metadata() or {}
-            if metadata.get("format") != FORMAT:
-                raise ValueError(f"{path} is a safetensors file, but not a generator's checkpoint")
-            check_version(path, metadata.get("format_version"), VERSION)
-            names, about = file.keys(), json.loads(metadata["description"])
-            return {name: file.get_tensor(name).clone() for name in names}, about
-    except (safetensors.SafetensorError, json.JSONDecodeError, KeyError) as error:
-        raise ValueError(f"{path} is truncated, damaged or not a checkpoint: {error}") from None
+        about = json.loads(metadata["description"])
+    except (json.JSONDecodeError, KeyError) as error:
+        raise ValueError(f"{path} is damaged: its description cannot be read: {error}") from None
+    return {name: tensor.clone() for name, tensor in tensors.items()}, about
