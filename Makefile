@@ -7,7 +7,8 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 .PHONY: book test lab bench check-install clean
 
 book: $(READY)
-	CHANATTN_STATIC=1 CHANATTN_PROGRESS=0 $(BIN)/jupyter-book build . --all --warningiserror --keep-going
+	CHANATTN_STATIC=1 CHANATTN_PROGRESS=0 HF_HUB_DISABLE_PROGRESS_BARS=1 HF_HUB_VERBOSITY=error \
+		$(BIN)/jupyter-book build . --all --warningiserror --keep-going
 
 test: $(READY)
 	$(BIN)/ruff check .

@@ -194,7 +194,7 @@ def run_study(
 
     Args:
         name: The study; ``python -m chanattn_mini list`` names them all.
-        scale: ``"quick"`` takes seconds, and ``"paper"`` is the size of the recorded run.
+        scale: ``"quick"`` is small, and ``"paper"`` is the size of the recorded run.
         out: A folder for ``<name>.json``. Finished cells are kept there until the end, so that
             the same call resumes after an interruption.
         data: For a study that needs data: a file or, for images, any source of `load_images`.
