@@ -38,7 +38,7 @@ QUICK: dict[str, dict[str, Any]] = {
     "features": {"size": 32, "examples": 1000, "dit": _DIT | _SMALL_DIT | {"depth": 1, "lr": 1e-3}},
 }
 _PROTOCOL = {
-    "seed": range(5),
+    "seed": range(4),
     "split": SPLITS,
     "n": range(100, 1001, 100),
     "ratio": 3,
@@ -106,7 +106,7 @@ _POOL = {"seed": range(3), "inputs": list(PAPER), "split": SPLITS, "ratio": 1, "
 
 
 @study(
-    paper=_POOL | {"width": 4000, "steps": 200, "lr": 1.0, "sizes": PAPER},
+    paper=_POOL | {"width": 3000, "steps": 200, "lr": 1.0, "sizes": PAPER},
     quick={"seed": range(2), "width": 300, "sizes": QUICK},
     **IMAGES,
 )

@@ -38,7 +38,7 @@ def _looks(task: Task, dit: dict[str, Any], count: int) -> dict[str, float]:
     paper={
         "inputs": list(PAPER),
         "split": SPLITS,
-        "seed": range(5),
+        "seed": range(4),
         "n": 1000,
         "ratio": 3,
         "width": 1500,
