@@ -21,13 +21,19 @@ interval of a paired difference excludes zero.
   with hidden constants, so this refutes none of them.
 - **Out of reach**: the sizes that a theorem asks for are beyond any practical run.
 """
+SECTIONS = {
+    "A": "## Paper A\n",
+    "A+": "## Beyond paper A\n\nThe paper does not claim these. They ask how far its result on "
+    "mini-ImageNet carries.\n",
+    "B": "## Paper B\n",
+}
 
 
 def page() -> str:
     """The whole page."""
     claims, lines = judge().values(), [INTRODUCTION]
-    for paper in "AB":
-        lines += [f"## Paper {paper}\n", '<div class="claims">\n']
+    for paper, heading in SECTIONS.items():
+        lines += [heading, '<div class="claims">\n']
         lines.append("| Claim | What we ran | Measured | Verdict |")
         lines.append("|---|---|---|---|")
         for c in (claim for claim in claims if claim["paper"] == paper):

@@ -2,10 +2,13 @@
 
 import hashlib
 import os
+import struct
 import sys
 import warnings
+import zipfile
+import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -13,6 +16,7 @@ from .._core.files import atomic_write
 from .samples import ImageSet
 
 VERSION = 1  # raise it whenever the same source would give other arrays, or the file changes form
+MAPPED = 2**28  # bytes from which an array is mapped into memory, and not copied there
 
 
 def cache_folder() -> Path:
@@ -41,11 +45,27 @@ def content_key(array: np.ndarray, *settings: object) -> str:
     return digest.hexdigest()[:24]
 
 
+def _read_array(file: BinaryIO, archive: zipfile.ZipFile, name: str) -> np.ndarray:
+    info = archive.getinfo(f"{name}.npy")
+    with archive.open(info) as member:
+        if info.file_size < MAPPED or os.name != "posix":  # Windows cannot replace a mapped file
+            return np.lib.format.read_array(member, allow_pickle=False)
+        np.lib.format.read_magic(member)
+        shape, fortran, dtype = np.lib.format.read_array_header_1_0(member)
+        header = member.tell()
+    file.seek(info.header_offset + 26)  # the lengths of the two fields that precede the data
+    start = info.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
+    raw = np.asarray(np.memmap(file, np.uint8, "c", start, info.file_size))  # writes stay private
+    if zlib.crc32(raw.data) != info.CRC:
+        raise ValueError("the checksum does not match")
+    return raw[header:].view(dtype).reshape(shape, order="F" if fortran else "C")
+
+
 def read_arrays(path: Path, *names: str) -> list[np.ndarray] | None:
     """The named arrays, if the file has them whole."""
     try:
-        with open(path, "rb") as file, np.load(file, allow_pickle=False) as stored:
-            return [stored[name] for name in names]
+        with open(path, "rb") as file, zipfile.ZipFile(file) as archive:
+            return [_read_array(file, archive, name) for name in names]
     except Exception:  # damage shows up as many kinds of error, and all mean "make it again"
         return None
 

@@ -133,6 +133,9 @@ def _merged(default: Any, value: Any) -> Any:
         return value
     if not isinstance(value, dict):
         raise TypeError(f"a group of settings must be a dict such as {default}; got {value!r}")
+    if any(isinstance(item, dict) for item in default.values()):  # a plain group may gain keys
+        for key in value:
+            check_choice(key, "a setting of this group", tuple(default))
     return default | {key: _merged(default.get(key), item) for key, item in value.items()}
 
 

@@ -18,6 +18,11 @@ def decoded(monkeypatch):
     return seen
 
 
+@pytest.fixture(autouse=True, params=[store.MAPPED, 2000], ids=["copied", "mapped"])
+def either_way_of_reading(request, monkeypatch):
+    monkeypatch.setattr(store, "MAPPED", request.param)
+
+
 def test_a_second_load_decodes_nothing_and_is_a_fresh_copy(toy, decoded):
     toy.tables()
     for _ in range(3):

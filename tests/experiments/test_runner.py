@@ -42,6 +42,19 @@ def test_resumes_after_an_interruption(tmp_path, toy):
     assert record.label.startswith("Live") and stored.label.startswith("Recorded")
 
 
+@pytest.mark.parametrize(
+    ("sizes", "error"),
+    [
+        ({"pixel": {}}, ValueError),
+        ({"pixels": {"side": 8}}, ValueError),
+        ({"pixels": 8}, TypeError),
+    ],
+)
+def test_a_mistake_in_a_group_of_settings_is_refused(sizes, error):
+    with pytest.raises(error, match="group"):
+        ca.run_study("whole_pool", data="digits", sizes=sizes)
+
+
 def test_other_settings_do_not_reuse_cells(tmp_path, toy):
     toy[1].append((1, 2))
     with pytest.raises(KeyboardInterrupt):

@@ -15,6 +15,6 @@ def judge() -> dict[str, dict[str, Any]]:
     """Each entry of ``claims.toml``, with its ``verdict``, ``measured`` and ``condition``."""
     claims = tomllib.loads(Path(__file__).with_name("claims.toml").read_text("utf-8"))
     for key, claim in claims.items():
-        check = (vars(paper_a) | vars(images) if claim["paper"] == "A" else vars(paper_b))[key]
+        check = (vars(paper_b) if claim["paper"] == "B" else vars(paper_a) | vars(images))[key]
         claim |= check(load_record(claim["study"]))._asdict()
     return claims

@@ -17,6 +17,11 @@ def _gain(record: Record, method: str, **fixed: Any) -> Estimate:
     return over_seeds(vanilla - attention)
 
 
+def _ahead(gain: Estimate) -> str:
+    side = "ahead" if gain.mean > 0 else "behind"
+    return f"{side} by {Estimate(abs(gain.mean), gain.error):.4f}"
+
+
 def generated_q(record: Record) -> Finding:
     texts, close = [], {}
     for inputs in record["grid"]["inputs"]:
@@ -49,8 +54,8 @@ def seen_classes(record: Record) -> Finding:
     n = record["grid"]["n"][-1]
     gains = {name: _gain(record, method, split="same") for method, name in _METHODS.items()}
     text = "; ".join(
-        f"{name}: reliably better at {(g.low > 0).sum()} of {len(g.low)} sizes and worse at "
-        f"{(g.high < 0).sum()}, gaining {Estimate(g.mean[-1], g.error[-1]):.4f} at n = {n}"
+        f"{name}: reliably better at {(g.low > 0).sum()} of {len(g.low)} sizes, worse at "
+        f"{(g.high < 0).sum()}, and {_ahead(Estimate(g.mean[-1], g.error[-1]))} at n = {n}"
         for name, g in gains.items()
     )
     conditions = {f"{name}, at n = {n}": g.low[-1] > 0 for name, g in gains.items()}
@@ -63,5 +68,5 @@ pretrained_features = seen_classes
 def all_images(record: Record) -> Finding:
     gains = {k: _gain(record, "frozen", inputs=k, split="same") for k in record["grid"]["inputs"]}
     wins = {f"for {inputs}": gain.low > 0 for inputs, gain in gains.items()}
-    text = "; ".join(f"{inputs}: it gains {gain:.4f}" for inputs, gain in gains.items())
+    text = "; ".join(f"{inputs}: {_ahead(gain)}" for inputs, gain in gains.items())
     return finding(text, all(wins.values()), wins)
