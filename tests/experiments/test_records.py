@@ -1,6 +1,7 @@
 """The recorded runs: they match today's code, and meet the targets that the book states."""
 
 import io
+import json
 import os
 
 import numpy as np
@@ -43,7 +44,8 @@ def test_one_cell_reruns_to_the_recorded_value(name, device):
 def test_record_is_whole_and_can_be_drawn(name):
     record, paper = ca.load_record(name), STUDIES[name].scales["paper"]
     assert record["grid"] == {axis: list(paper[axis]) for axis in record["grid"]}
-    assert record["settings"] == {key: paper[key] for key in paper.keys() - record["grid"].keys()}
+    settings = {key: value for key, value in paper.items() if key not in record["grid"]}
+    assert record["settings"] == json.loads(json.dumps(settings))  # tuples are stored as lists
     assert len(record["cells"]) == np.prod([len(values) for values in record["grid"].values()])
     assert record["run"]["command"].startswith(f"python -m chanattn_mini run {name} --scale paper")
     assert "dirty" not in record["run"]["commit"] and "/" not in record["run"]["command"]
