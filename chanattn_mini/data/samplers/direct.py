@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 
 from ..._core.checks import Array, as_count, as_points, as_real, as_tensor, make_generator
-
-Seed = int | torch.Generator | None
+from ...theory.sphere import Seed
 
 
 class Sampler(Protocol):

@@ -9,7 +9,7 @@ from ...networks.modules import VanillaNetwork, XCANetwork
 from ...networks.spectral import spectral_path
 from ..runner import study
 from .fitting import LATE_STEPS, Span, both_layers, checkpoints, closed_form, first_layer, named
-from .tasks import load_task
+from .tasks import load_task, sized_task
 
 IMAGES: dict[str, Any] = {"data": "CHANATTN_MINI_IMAGENET", "stand_in": "digits"}
 SPLITS = ["disjoint", "same"]
@@ -125,15 +125,14 @@ def whole_pool(
     device: torch.device,
 ) -> dict[str, Any]:
     """Both networks with a frozen first layer, trained on the whole pool."""
-    chosen = sizes.get(inputs, sizes["pixels"])
-    task = load_task(data, inputs, split, chosen["size"], chosen["examples"], device)
+    task, dit = sized_task(data, inputs, split, sizes, device)
     X, y = task.training_set(seed, len(task.pool))
     layer, rate = first_layer(task, seed, width), None if task.validated else lr
     vanilla = spectral_path(VanillaNetwork(layer.W0, outputs=task.classes), X, y, lr=rate)
     if ratio == 1:  # Q is the training set, so the two networks share their eigenvectors
         attention = vanilla.attend(1, lr=rate)
     else:
-        Q = task.build_q(X, ratio, source, chosen["dit"], seed)
+        Q = task.build_q(X, ratio, source, dit, seed)
         attention = spectral_path(XCANetwork(layer.W0, Q, outputs=task.classes), X, y, lr=rate)
     found = task.trivial(y) | {"frozen_steps": LATE_STEPS}
     for model, path in (("vanilla", vanilla), ("attention", attention)):

@@ -13,7 +13,7 @@ from ...theory.kernels import attention_kernel
 from ..runner import study
 from .fitting import closed_form, first_layer
 from .protocol import IMAGES, PAPER, QUICK, SPLITS
-from .tasks import SOURCES, Task, load_task
+from .tasks import SOURCES, Task, sized_task
 
 PROBES = 200  # held-out examples at which kernels are compared
 
@@ -62,14 +62,14 @@ def q_sources(
     device: torch.device,
 ) -> dict[str, Any]:
     """How close the DiTs of §E.2 come to real data, and whether the source of Q matters."""
-    chosen, N = sizes.get(inputs, sizes["pixels"]), round(ratio * n)
-    task = load_task(data, inputs, split, chosen["size"], chosen["examples"], device)
+    task, dit = sized_task(data, inputs, split, sizes, device)
+    N = round(ratio * n)
     if len(task.held) < PROBES + N:
         raise ValueError(
             f"the reference kernel needs {PROBES + N:,} held-out examples, but there are "
             f"{len(task.held):,}: pass a smaller n to run_study"
         )
-    (X, y), dit = task.training_set(seed, n), chosen["dit"]
+    X, y = task.training_set(seed, n)
     probes, held = task.X_held[:PROBES].double(), task.X_held[PROBES:]
     reference = attention_kernel(probes, Q=samplers.build_q(held, N, seed=seed).double())
     bank = task.bank(dit, N - n)

@@ -151,3 +151,12 @@ def load_task(
 ) -> Task:
     """The task, kept from one cell to the next."""
     return Task(load_examples(data, inputs, size, most, device), split, device)
+
+
+def sized_task(
+    data: Path | str, inputs: str, split: str, sizes: dict[str, Any], device: torch.device
+) -> tuple[Task, dict[str, Any]]:
+    """The task and its DiT's settings, from a study's ``sizes`` for each kind of input."""
+    check_choice(inputs, "inputs", tuple(sizes))
+    chosen = sizes[inputs]
+    return load_task(data, inputs, split, chosen["size"], chosen["examples"], device), chosen["dit"]
