@@ -30,7 +30,20 @@ def test_chapter_is_listed_asserts_and_stores_no_output(file):
     assert f"book/{file.stem}\n" in (ROOT / "_toc.yml").read_text()
     assert "widgets" not in notebook["metadata"]
     assert not any(cell.get("outputs") for cell in notebook["cells"])
-    assert any("assert " in line for cell in notebook["cells"] for line in cell["source"])
+    code = "".join(line for cell in notebook["cells"] for line in cell["source"])
+    assert "plots.check(" in code or "assert " in code
+
+
+def test_a_failed_check_stops_a_test_but_only_tells_a_reader(monkeypatch, capsys):
+    monkeypatch.delenv("CHANATTN_STRICT", raising=False)
+    monkeypatch.delenv("CHANATTN_STATIC", raising=False)
+    with pytest.raises(AssertionError, match="The risk falls"):
+        plots.check(False, "The risk falls.")
+    monkeypatch.delenv("PYTEST_CURRENT_TEST")
+    plots.check(True, "The risk rises.")
+    plots.check(False, "The risk falls.")
+    shown = capsys.readouterr().out
+    assert "The risk falls." in shown and "rises" not in shown
 
 
 def test_an_error_in_a_panel_is_not_swallowed(monkeypatch):

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from matplotlib.figure import Figure
 
 from . import images, paper_a, paper_b
+from .checks import check
 from .display import panel, show, slider, table
 from .fitted import spectrum, validation_path
 from .style import COLORS, band, baseline, globe, label, legend_above, shades, subplots, ticks
@@ -35,6 +36,7 @@ __all__ = [
     "FIGURES",
     "band",
     "baseline",
+    "check",
     "globe",
     "images",
     "label",
