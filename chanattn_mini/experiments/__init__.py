@@ -2,6 +2,7 @@
 
 from . import (  # noqa: F401  (importing a study registers it)
     baselines,
+    images,
     kernel_error,
     minimax,
     powers,
@@ -15,7 +16,6 @@ from . import (  # noqa: F401  (importing a study registers it)
     synthetic,
     tables,
 )
-from .images import protocol, sources  # noqa: F401
 from .runner import STUDIES, load_record, run_study
 
 __all__ = ["STUDIES", "load_record", "run_study"]

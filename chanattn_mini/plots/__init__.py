@@ -19,16 +19,13 @@ FIGURES: dict[str, list[Callable[..., Figure]]] = {
     "powers": [paper_a.powers],
     "regime": [paper_a.regime],
     "tables": [paper_a.tables],
-    "q_sources": [images.q_sources],
-    "mini_imagenet": [images.unseen_classes, images.same_classes],
-    "features": [images.unseen_classes, images.same_classes],
-    "whole_pool": [images.whole_pool],
     "recovery": [paper_b.recovery, paper_b.recovery_sensitivity],
     "minimax": [paper_b.minimax, paper_b.minimax_stopping],
     "baselines": [paper_b.baselines],
     "selection": [paper_b.selection],
     "false_alarms": [paper_b.false_alarms],
     "relief": [paper_b.relief],
+    **images.FIGURES,
 }
 
 __all__ = [

@@ -1,5 +1,6 @@
 """The figures of the studies on real images. Each function takes a record and returns a figure."""
 
+from collections.abc import Callable
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -108,3 +109,11 @@ def q_sources(record: Record) -> Figure:
     axes.flat[0].invert_yaxis()
     legend_above(axes.flat[0])
     return figure
+
+
+FIGURES: dict[str, list[Callable[..., Figure]]] = {
+    "q_sources": [q_sources],
+    "mini_imagenet": [unseen_classes, same_classes],
+    "features": [unseen_classes, same_classes],
+    "whole_pool": [whole_pool],
+}
