@@ -1,5 +1,6 @@
 """Turn what users pass into tensors, or say what is wrong with it."""
 
+import datetime
 import math
 import numbers
 from typing import Any
@@ -12,6 +13,34 @@ from torch import Tensor
 from .devices import cast
 
 Array = Tensor | ArrayLike
+
+
+def _is_time(value: Any) -> bool:
+    times = datetime.date | datetime.timedelta | np.datetime64 | np.timedelta64
+    if isinstance(value, list | tuple):
+        return len(value) > 0 and any(map(_is_time, value[:1] if np.ndim(value[0]) else value))
+    if hasattr(value, "columns") and hasattr(value, "items"):  # a data frame
+        return any(_is_time(column) for _, column in value.items())
+    kind = getattr(getattr(value, "dtype", None), "kind", None)
+    if kind == "O":
+        return any(isinstance(entry, times) for entry in np.asarray(value).flat)
+    return kind in ("m", "M") or isinstance(value, times)
+
+
+def check_plain(value: Any, name: str) -> None:
+    """Refuse masked entries and dates, which NumPy turns into numbers without a word."""
+    parts = value if isinstance(value, list | tuple) else [value]
+    masked = sum(np.ma.count_masked(part) for part in parts if isinstance(part, np.ma.MaskedArray))
+    if masked:
+        raise ValueError(
+            f"{name} has {masked:,} masked value(s), and what lies under a mask is not data; "
+            "drop those rows, or fill them in"
+        )
+    if _is_time(value):
+        raise ValueError(
+            f"{name} holds dates or durations (datetime64, timedelta64 or NaT), whose numbers "
+            "depend on their unit; convert them, as in (t - start) / np.timedelta64(1, 'D')"
+        )
 
 
 def as_tensor(value: Array, name: str, like: Tensor | None = None) -> Tensor:

@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from .._core.files import atomic_write
-from .samples import ImageSet
+from .samples import NamedImageSet
 
 VERSION = 1  # raise it whenever the same source would give other arrays, or the file changes form
 MAPPED = 2**28  # bytes from which an array is mapped into memory, and not copied there
@@ -78,18 +78,21 @@ def write_arrays(path: Path, what: str, **arrays: Any) -> None:
             np.savez(file, **arrays)
     except OSError as error:
         advice = "set CHANATTN_CACHE to a writable folder"
-        warnings.warn(f"cannot cache the {what} in {path.parent} ({error}); {advice}", stacklevel=4)
+        warnings.warn(f"cannot cache the {what} in {path.parent} ({error}); {advice}", stacklevel=5)
 
 
-def read_entry(path: Path, stamp: str) -> ImageSet | None:
+def read_entry(path: Path, stamp: str, need_names: bool) -> NamedImageSet | None:
     """A stored image set, if it is whole and comes from a source with this ``stamp``."""
     stored = read_arrays(path, "stamp", "images", "labels", "classes")
     if stored is None or stored[0].tolist() != stamp:
         return None
-    return stored[1], stored[2], stored[3].tolist()
+    names = read_arrays(path, "names")  # the first release stored none
+    if names is None and need_names:
+        return None
+    return stored[1], stored[2], stored[3].tolist(), names[0].tolist() if names else []
 
 
-def write_entry(path: Path, stamp: str, loaded: ImageSet) -> None:
+def write_entry(path: Path, stamp: str, loaded: NamedImageSet) -> None:
     """Store an image set."""
-    images, labels, classes = loaded
-    write_arrays(path, "images", stamp=stamp, images=images, labels=labels, classes=classes)
+    arrays = dict(zip(("images", "labels", "classes", "names"), loaded))
+    write_arrays(path, "images", stamp=stamp, **arrays)

@@ -12,13 +12,13 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from .._core.memory import require
 from .._core.progress import track
-from .samples import ImageSet, Sample
+from .samples import NamedImageSet, Sample
 
 MAX_PIXELS = 80_000_000  # just below where Pillow's own guard begins to warn
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 BATCH_BYTES, BATCH_IMAGES = 2**21, 256
 
-Decoded = tuple[str | int, str, np.ndarray]  # label, file name, pixels
+Decoded = tuple[str | int | None, str, np.ndarray]  # label, file name, pixels
 
 
 def _open(data: bytes) -> Image.Image:
@@ -86,14 +86,17 @@ def _decode_all(samples: Iterable[Sample], size: int) -> Iterator[Decoded]:
             yield from pending.popleft().result()
 
 
-def assemble(samples: Iterable[Sample], size: int) -> ImageSet:
+def assemble(samples: Iterable[Sample], size: int) -> NamedImageSet:
     """Decode the samples, sorted by class and then by file name; ties keep their order."""
     if isinstance(samples, Sized):
         _check_room(len(samples), size)
     rows = list(_decode_all(samples, size))
     # Classes that have only numbers are padded, so that their names sort as the numbers do.
     width = max(len(str(label)) if isinstance(label, int) else 0 for label, _, _ in rows)
-    names = [f"{label:0{width}}" if isinstance(label, int) else label for label, _, _ in rows]
-    order = sorted(range(len(rows)), key=lambda i: (names[i], rows[i][1]))
-    classes, labels = np.unique([names[i] for i in order], return_inverse=True)
-    return np.stack([rows[i][2] for i in order]), labels.astype(np.int64), classes.tolist()
+    kinds = [f"{label:0{width}}" if isinstance(label, int) else label or "" for label, _, _ in rows]
+    order = sorted(range(len(rows)), key=lambda i: (kinds[i], rows[i][1]))
+    images, names = np.stack([rows[i][2] for i in order]), [rows[i][1] for i in order]
+    if rows[0][0] is None:
+        return images, np.full(len(rows), -1, np.int64), [], names
+    classes, labels = np.unique([kinds[i] for i in order], return_inverse=True)
+    return images, labels.astype(np.int64), classes.tolist(), names

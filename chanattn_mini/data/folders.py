@@ -1,4 +1,4 @@
-"""One folder for each class, with or without a ``train/val/test`` level above."""
+"""One folder for each class, with or without a ``train/val/test`` level above; or no classes."""
 
 from collections import Counter, defaultdict
 from posixpath import basename, dirname
@@ -16,10 +16,13 @@ def _split_of(folder: str) -> str | None:
 
 
 def folder_samples(tree: Tree, images: list[str], split: str | None) -> list[Sample]:
-    """The images, each labelled with the name of its folder."""
+    """The images, each labelled with the name of its folder. A flat folder gives no labels."""
     contents = defaultdict(list)
     for name in images:
         contents[dirname(name)].append(name)
+    if list(contents) == [""]:
+        select({"": None}, split, str(tree.source))
+        return [Sample(None, name, tree.where(name), tree.files[name]) for name in images]
     if all(_split_of(f) or basename(f).lower() in ("", "images") for f in contents):
         raise UnknownForm(f"its images, such as {images[0]}, have no class folders and no CSVs")
     # The folder that holds most of the class folders shows the layout; the rest must agree.

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal, overload
 
 import numpy as np
 from PIL import ImageFile
@@ -15,7 +16,7 @@ from .folders import UnknownForm, folder_samples
 from .hub import download
 from .parquet import find_shards, shard_samples
 from .pickles import find_pickles, pickle_samples
-from .samples import SPLITS, ImageSet, Sample
+from .samples import SPLITS, ImageSet, NamedImageSet, Sample
 from .tables import find_tables, table_samples
 from .tree import Tree, fingerprint
 
@@ -26,12 +27,27 @@ IMAGE_SUFFIXES = (
 FORMS = """These forms work, as a folder, a zip or a tar:
   - images/ with train.csv, val.csv and test.csv (header filename,label)
   - class folders, with or without a train/val/test level
+  - one flat folder of unlabelled images
   - parquet shards data/{train,validation,test}-*.parquet (columns image and label)
   - pickles mini-imagenet-cache-{train,val,test}.pkl or miniImageNet_category_split_*.pickle
 So do the names "digits" and "mini-imagenet" (a download)."""
 
 
-def load_images(source: PathLike, *, size: int = 32, split: str | None = None) -> ImageSet:
+@overload
+def load_images(
+    source: PathLike,
+    *,
+    size: int = 32,
+    split: str | None = None,
+    return_names: Literal[False] = False,
+) -> ImageSet: ...
+@overload
+def load_images(
+    source: PathLike, *, size: int = 32, split: str | None = None, return_names: Literal[True]
+) -> NamedImageSet: ...
+def load_images(
+    source: PathLike, *, size: int = 32, split: str | None = None, return_names: bool = False
+) -> ImageSet | NamedImageSet:
     """An image set as ``(images, labels, classes)``, sorted by class and then by file name.
 
     Args:
@@ -39,10 +55,12 @@ def load_images(source: PathLike, *, size: int = 32, split: str | None = None) -
             scikit-learn's handwritten digits; or ``"mini-imagenet"``, a download of about 7 GB.
         size: The side of the result. The shorter side is resized to it, and the centre cropped.
         split: ``"train"``, ``"val"`` (or ``"validation"``), ``"test"``, or None for the whole set.
+        return_names: Also return each row's file name, which is empty where the form has none.
 
     Returns:
         uint8 images of shape (n, size, size, 3); int64 labels of shape (n,); and the sorted names
-        of the classes that were loaded, which the labels index.
+        of the classes that were loaded, which the labels index. A flat folder of images has no
+        classes, and every label is −1.
 
     The decoded arrays are cached in ``CHANATTN_CACHE``, or else in the user's cache folder.
 
@@ -52,14 +70,18 @@ def load_images(source: PathLike, *, size: int = 32, split: str | None = None) -
     """
     size = as_count(size, "size", 1)
     check_choice(split, "split", (None, *SPLITS))
-    split = SPLITS[split] if split else None
+    loaded = _load(source, size, SPLITS[split] if split else None, return_names)
+    return loaded if return_names else loaded[:3]
+
+
+def _load(source: PathLike, size: int, split: str | None, need_names: bool) -> NamedImageSet:
     if source == "digits":
         return assemble(_digits(split), size)
     path = download(split) if source == "mini-imagenet" else Path(source).expanduser()
     if source == "" or not path.exists():
         raise FileNotFoundError(f"there is no file or folder '{source}'. {FORMS}")
     entry, stamp = cache.entry_path(path, size, split), fingerprint(path)
-    if loaded := cache.read_entry(entry, stamp):
+    if loaded := cache.read_entry(entry, stamp, need_names):
         return loaded
     with open_source(path) as tree:
         try:

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-ImageSet = tuple[np.ndarray, np.ndarray, list[str]]
+ImageSet = tuple[np.ndarray, np.ndarray, list[str]]  # images, labels, classes
+NamedImageSet = tuple[np.ndarray, np.ndarray, list[str], list[str]]  # and each row's file name
 
 SPLITS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
 
@@ -13,7 +14,7 @@ SPLITS = {"train": "train", "val": "val", "valid": "val", "validation": "val", "
 class Sample(NamedTuple):
     """One image that is not decoded yet."""
 
-    label: str | int  # a number where the form has no class names
+    label: str | int | None  # a number where the form has no class names; None for no class
     name: str  # orders the images of a class; empty where the form has no file names
     where: str  # for error messages
     data: Callable[[], bytes] | bytes | np.ndarray

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 
 from .._core.checks import Array, as_tensor
+from ..theory.sphere import directions
 
 
 def images_to_sphere(images: Array, *, center: Array | None = None) -> Tensor:
@@ -24,16 +25,12 @@ def images_to_sphere(images: Array, *, center: Array | None = None) -> Tensor:
     shape = tuple(pixels.shape)
     if len(shape) < 2 or 0 in shape[1:]:
         raise ValueError(f"images must have shape (n, height, width, 3); got {shape}")
-    if not isinstance(pixels, Tensor):
-        pixels = torch.from_numpy(pixels.astype(np.float32, order="C"))
-    rows = pixels.float().flatten(1)
+    rows = (pixels if isinstance(pixels, Tensor) else torch.from_numpy(pixels.copy())).flatten(1)
+    mean = rows.new_zeros(rows.shape[1], dtype=torch.float32)
     if center is not None:
-        mean = as_tensor(center, "center", rows).detach()
+        mean = as_tensor(center, "center", mean).detach()
         if mean.shape not in (shape[1:], (1, *shape[1:]), rows.shape[1:]):
             raise ValueError(
                 f"center must have the shape of one image, {shape[1:]}; got {tuple(mean.shape)}"
             )
-        rows -= mean.flatten()
-    rows /= 255
-    rows[rows.norm(dim=1) < 1e-12] = 1
-    return rows.div_(rows.norm(dim=1, keepdim=True))
+    return directions(rows, mean.flatten())

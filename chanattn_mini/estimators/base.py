@@ -1,19 +1,23 @@
-"""What the two estimators share: reading inputs, seeds, and the choice of a step without data."""
+"""What the estimators share: reading inputs, the way onto the sphere, seeds and devices."""
 
 import math
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
-from .._core.checks import UNIT_TOLERANCE, as_count
+from .._core.checks import UNIT_TOLERANCE, as_count, check_plain
 from .._core.devices import Device, double, double_device, resolve_device
+from .._core.memory import row_blocks
 from ..networks.spectral import SpectralPath, log_steps
+from ..theory.sphere import directions
 
 RandomState = int | np.random.RandomState | np.random.Generator | None
+HEIGHT = 2.0  # of the lift: lower suits class labels a little better, and higher smooth targets
 
 
 def untensor(value: Any) -> Any:
@@ -22,6 +26,12 @@ def untensor(value: Any) -> Any:
         return value
     value = value.detach()
     return (double(value) if value.dtype == torch.bfloat16 else value).cpu().numpy()
+
+
+def plain(value: Any, name: str) -> Any:
+    """`untensor`, refusing what scikit-learn would take for plain numbers though it is not."""
+    check_plain(value, name)
+    return untensor(value)
 
 
 def unit_rows(X: np.ndarray) -> bool:
@@ -39,45 +49,74 @@ def cross_validated_step(path: SpectralPath) -> float:
     return math.inf if score[-1] <= score.min() * (1 + 1e-9) else steps[int(score.argmin())]
 
 
-class SphereRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
-    """A regressor whose fitted state is NumPy arrays, and whose work is done in torch."""
+class SphereEstimator(BaseEstimator):
+    """An estimator whose fitted state is NumPy arrays, and whose work is done in torch.
+
+    A subclass writes `_fit`, and its ``fit`` calls `_fit_copy`.
+    """
 
     random_state: RandomState
     device: Device
 
-    def fit(self, X: Any, y: Any, **extra: Any) -> Any:
+    def _fit(self, X: Any, y: Any, **extra: Any) -> None:
+        raise NotImplementedError
+
+    def _fit_copy(self, X: Any, y: Any, **extra: Any) -> Self:
         """Fit a copy, and take over its state only on success: a failed refit loses nothing."""
         draft = type(self)(**self.get_params(deep=False))
-        inputs, targets = validate_data(
-            draft,
-            untensor(X),
-            untensor(y),
-            dtype=np.float64,
-            multi_output=True,
-            y_numeric=True,
-            ensure_min_samples=2,
-            ensure_min_features=self._fewest_columns,
-        )
-        targets = np.asarray(targets, dtype=np.float64)
-        if not np.abs(targets).max() < 1e75:
-            raise ValueError("y contains NaN, or values too large to square; clean or rescale it")
-        draft._fit(inputs, targets, **extra)
+        draft._fit(X, y, **extra)
         for name in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, name)
         self.__dict__.update(vars(draft))
         return self
 
-    _fewest_columns = 1
+    def _read_training(self, X: Any, y: Any, **checks: Any) -> tuple[np.ndarray, np.ndarray]:
+        """X and y as arrays; ``checks`` go to scikit-learn's ``check_X_y``."""
+        checks.setdefault("dtype", np.float64)
+        return validate_data(self, plain(X, "X"), plain(y, "y"), **checks)
 
-    def _fit(self, X: np.ndarray, y: np.ndarray, **extra: Any) -> None:
-        raise NotImplementedError
+    def _read(self, X: Any, dtype: Any = np.float64) -> np.ndarray:
+        return validate_data(self, plain(X, "X"), dtype=dtype, reset=False)
 
-    def _read(self, X: Any) -> np.ndarray:
-        return validate_data(self, untensor(X), dtype=np.float64, reset=False)
-
-    def _read_fitted(self, X: Any) -> np.ndarray:
+    def _read_fitted(self, X: Any, dtype: Any = np.float64) -> np.ndarray:
         check_is_fitted(self)
-        return self._read(X)
+        return self._read(X, dtype)
+
+    def _read_unlabelled(self, Q: Any, dtype: Any = np.float64) -> np.ndarray | None:
+        if Q is None or np.shape(Q)[:1] == (0,):
+            return None
+        try:
+            return self._read(Q, dtype)
+        except ValueError as error:
+            raise ValueError(f"Q must be unlabelled rows like those of X, but: {error}") from None
+
+    def _place_sphere(
+        self, *parts: np.ndarray, standardise: bool, lift: bool, weights: np.ndarray | None = None
+    ) -> None:
+        """Learn `_to_sphere` from the rows of ``parts``, a block at a time.
+
+        It centres them. ``standardise`` gives each column the same spread, and ignores constant
+        ones. ``lift`` adds a coordinate that keeps a row's length. ``weights`` are for one part.
+        """
+        scaler = StandardScaler()
+        for part in parts:
+            for rows in row_blocks(len(part), 8 * part.shape[1], torch.device("cpu")):
+                block = part[rows].astype(np.float64)
+                if np.abs(block).max() > 1e150:
+                    raise ValueError("X has values too large to standardise; rescale it")
+                scaler.partial_fit(block, sample_weight=None if weights is None else weights[rows])
+        self.input_mean_, self.lifted_ = scaler.mean_, lift
+        self.input_scale_ = np.ones_like(scaler.mean_)
+        if standardise:
+            varies = np.isclose(scaler.scale_**2, scaler.var_, atol=0)
+            self.input_scale_ = varies / scaler.scale_ / math.sqrt(max(varies.sum(), 1))
+
+    def _to_sphere(self, X: np.ndarray) -> Tensor:
+        """The direction of z = (x − mean) · scale, or with the lift of (z, HEIGHT), in float64."""
+        z = (X - self.input_mean_) * self.input_scale_
+        if self.lifted_:
+            z = np.column_stack([z, np.full(len(z), HEIGHT)])
+        return directions(self._tensor(z))
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         place = double_device(resolve_device(self.device))
@@ -91,6 +130,18 @@ class SphereRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             return int(np.random.default_rng(state).integers(2**31))
         return as_count(state, "random_state")
 
+
+class SphereRegressor(MultiOutputMixin, RegressorMixin, SphereEstimator):
+    """What the two regressors share."""
+
+    def _read_regression(self, X: Any, y: Any, columns: int = 1) -> tuple[np.ndarray, np.ndarray]:
+        least = {"ensure_min_samples": 2, "ensure_min_features": columns}
+        X, y = self._read_training(X, y, multi_output=True, y_numeric=True, **least)
+        y = np.asarray(y, dtype=np.float64)
+        if not np.abs(y).max() < 1e75:
+            raise ValueError("y contains NaN, or values too large to square; clean or rescale it")
+        return X, y
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The coefficient of determination R², averaged over outputs."""
-        return super().score(X, untensor(y), untensor(sample_weight))
+        return super().score(X, plain(y, "y"), plain(sample_weight, "sample_weight"))

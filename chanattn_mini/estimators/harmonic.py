@@ -71,8 +71,6 @@ class HarmonicRegressor(SphereRegressor):
     [0, 3]
     """
 
-    _fewest_columns = 2
-
     def __init__(
         self,
         max_degree: int = 6,
@@ -89,9 +87,9 @@ class HarmonicRegressor(SphereRegressor):
         self.width, self.steps, self.false_alarm = width, steps, false_alarm
         self.random_state, self.device = random_state, device
 
-    def fit(self, X: Any, y: Any) -> Self:  # type: ignore[override]
+    def fit(self, X: Any, y: Any) -> Self:
         """Run both stages on inputs of shape (n, d) and responses (n,) or (n, outputs)."""
-        return super().fit(X, y)
+        return self._fit_copy(X, y)
 
     def _directions(self, X: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         lengths = np.hypot.reduce(X, axis=1)
@@ -101,7 +99,8 @@ class HarmonicRegressor(SphereRegressor):
             _warn(f"the rows of X were projected onto the unit sphere, losing their length{zeros}")
         return X[live] / lengths[live, None], live
 
-    def _fit(self, X: np.ndarray, y: np.ndarray, **extra: Any) -> None:
+    def _fit(self, X: Any, y: Any, **extra: Any) -> None:
+        X, y = self._read_regression(X, y, columns=2)
         L = as_count(self.max_degree, "max_degree")
         check_choice(self.selection, "selection", ("auto", "paper"))
         if self.selection == "paper" and self.epsilon0 is None:

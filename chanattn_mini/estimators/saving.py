@@ -1,10 +1,12 @@
 """Fitted estimators on disk: one safetensors file, with a format version and no pickle.
 
 Arrays are the file's tensors. Its metadata holds ``format``, ``format_version``, a JSON
-``description`` (the class, its parameters and its other fitted attributes) and a ``checksum``.
+``description`` (the class, its parameters, its other fitted attributes, and the dtypes of those
+that are arrays of text) and a ``checksum``.
 """
 
 import hashlib
+import importlib
 import json
 import warnings
 from typing import Any
@@ -17,15 +19,14 @@ from sklearn.utils.validation import check_is_fitted
 from .._core.devices import resolve_device
 from .._core.files import PathLike, atomic_write, read_tensors
 from .._core.version import __version__
-from .harmonic import HarmonicRegressor
-from .xca import XCARegressor
 
 FORMAT, VERSION = "chanattn_mini.model", 1
-Model = XCARegressor | HarmonicRegressor
-_CLASSES: dict[str, type[Model]] = {
-    "XCARegressor": XCARegressor,
-    "HarmonicRegressor": HarmonicRegressor,
-}
+Model = Any  # an instance of one of the classes, which are named here by their modules
+_CLASSES = {"XCARegressor": "xca", "XCAClassifier": "classifier", "HarmonicRegressor": "harmonic"}
+
+
+def _class(name: str) -> type:
+    return getattr(importlib.import_module(f".{_CLASSES[name]}", __package__), name)
 
 
 def _checksum(description: str, arrays: dict[str, np.ndarray]) -> str:
@@ -51,38 +52,49 @@ def _parameters(model: Model) -> dict[str, Any]:
     return saved
 
 
+def _number(value: Any) -> Any:
+    if not isinstance(value, np.generic):
+        raise TypeError(f"{value!r} cannot be saved: labels must be numbers or text")
+    return value.item()
+
+
 def save(model: Model, path: PathLike) -> None:
     """Write a fitted estimator to ``path``, atomically.
 
     An infinite-width model holds its training inputs, so share it as you would share those.
 
     >>> import tempfile
+    >>> from chanattn_mini import XCARegressor
     >>> model = XCARegressor(attention_power=1, steps=10).fit([[0], [1], [2]], [0, 1, 2])
     >>> with tempfile.TemporaryDirectory() as folder:
     ...     save(model, f"{folder}/model.safetensors")
     ...     load(f"{folder}/model.safetensors").steps_
     10
     """
-    if type(model) not in _CLASSES.values():
+    kind = type(model).__name__
+    if kind not in _CLASSES or type(model) is not _class(kind):
         raise TypeError(
-            f"model must be an XCARegressor or a HarmonicRegressor; got {type(model).__name__}. "
+            f"model must be one of {', '.join(_CLASSES)}; got {kind}. "
             "For a network, save its state_dict()"
         )
     check_is_fitted(model)
     arrays: dict[str, np.ndarray] = {}
-    values = {}
+    values, dtypes = {}, {}
     for name, value in vars(model).items():
         if not name.endswith("_"):
             continue
         if isinstance(value, dict):
             arrays |= {f"{name}/{key}": array for key, array in value.items()}
-        elif isinstance(value, np.ndarray) and value.dtype != object:
+        elif not isinstance(value, np.ndarray):
+            values[name] = value
+        elif value.dtype.kind in "biuf":
             arrays[name] = value
-        else:
-            values[name] = value.tolist() if isinstance(value, np.ndarray) else value
+        else:  # names and labels, which safetensors cannot hold
+            text = value.astype(object if value.dtype == object else str)
+            values[name], dtypes[name] = text.tolist(), value.dtype.str
     arrays = {name: np.array(array, order="C") for name, array in arrays.items()}
-    about = {"class": type(model).__name__, "parameters": _parameters(model), "fitted": values}
-    description = json.dumps(about | {"written_by": __version__})
+    about = {"class": kind, "parameters": _parameters(model), "fitted": values, "dtypes": dtypes}
+    description = json.dumps(about | {"written_by": __version__}, default=_number)
     metadata = {"format": FORMAT, "format_version": str(VERSION), "description": description}
     metadata["checksum"] = _checksum(description, arrays)
     with atomic_write(path) as scratch:
@@ -100,9 +112,10 @@ def load(path: PathLike) -> Model:
     about = json.loads(metadata["description"])
     if about["class"] not in _CLASSES:
         raise ValueError(f"{path} holds a {about['class']}; upgrade chanattn_mini to open it")
-    model = _CLASSES[about["class"]](**about["parameters"])
+    model = _class(about["class"])(**about["parameters"])
+    dtypes = about.get("dtypes", {"feature_names_in_": object})
     for name, value in about["fitted"].items():
-        setattr(model, name, np.array(value, object) if name == "feature_names_in_" else value)
+        setattr(model, name, np.array(value, dtypes[name]) if name in dtypes else value)
     for name, array in arrays.items():
         attribute, _, key = name.partition("/")
         setattr(model, attribute, getattr(model, attribute, {}) | {key: array} if key else array)

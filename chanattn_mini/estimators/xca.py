@@ -10,10 +10,9 @@ import numpy as np
 import torch
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import KFold, check_cv
-from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
-from .._core.checks import as_count, as_points, as_real, check_choice
+from .._core.checks import as_count, as_real, check_choice
 from .._core.devices import Device
 from .._core.progress import track
 from ..networks.modules import read_out, relu_features
@@ -25,7 +24,6 @@ from .base import RandomState, SphereRegressor, cross_validated_step, unit_rows,
 from .solvers import ClosedForm, Descent
 
 POWERS = (0.0, 0.25, 0.5, 1.0, 2.0)
-HEIGHT = 2.0  # of the lift: lower suits class labels a little better, and higher smooth targets
 
 
 class XCARegressor(SphereRegressor):
@@ -95,12 +93,12 @@ class XCARegressor(SphereRegressor):
         self.max_steps, self.batch_size = max_steps, batch_size
         self.random_state, self.device = random_state, device
 
-    def fit(self, X: Any, y: Any, Q: Any = None) -> Self:  # type: ignore[override]
+    def fit(self, X: Any, y: Any, Q: Any = None) -> Self:
         """Fit to inputs (n, d) and responses (n,) or (n, outputs), with unlabelled rows ``Q``.
 
         ``Q`` has the columns of ``X``. A ``Pipeline`` does not transform it.
         """
-        return super().fit(X, y, Q=Q)
+        return self._fit_copy(X, y, Q=Q)
 
     def _check_settings(self) -> None:
         check_choice(self.solver, "solver", ("spectral", "gd", "sgd"))
@@ -119,36 +117,26 @@ class XCARegressor(SphereRegressor):
         if self.solver != "spectral" and self.width is None:
             raise ValueError(f"solver={self.solver!r} trains a real network: set width, say 1000")
 
-    def _to_sphere(self, X: np.ndarray, name: str) -> Tensor:
+    def _points(self, X: np.ndarray, name: str) -> Tensor:
         if self.lifted_:
-            X = np.column_stack(
-                [(X - self.input_mean_) * self.input_scale_, np.full(len(X), HEIGHT)]
-            )
-            X /= np.hypot.reduce(X, axis=1, keepdims=True)
-        elif not unit_rows(X):
+            return self._to_sphere(X)
+        if not unit_rows(X):
             raise ValueError(
                 f"{name} must have unit vectors as rows, since this model uses its inputs as they "
                 "are; normalise them, or fit with lift=True"
             )
-        return as_points(self._tensor(X), name)
+        return self._tensor(X)
 
-    def _fit(self, X: np.ndarray, y: np.ndarray, Q: Any = None, **extra: Any) -> None:
+    def _fit(self, X: Any, y: Any, Q: Any = None, **extra: Any) -> None:
+        X, y = self._read_regression(X, y)
         self._check_settings()
         self.lifted_ = not unit_rows(X) if self.lift == "auto" else bool(self.lift)
         self.input_mean_, self.input_scale_ = np.zeros(X.shape[1]), np.ones(X.shape[1])
         if self.lifted_:
-            if np.abs(X).max() > 1e150:
-                raise ValueError("X has values too large to standardise; rescale it")
-            scaler = StandardScaler().fit(X)
-            varies = np.isclose(scaler.scale_**2, scaler.var_, atol=0)  # constant ones are ignored
-            self.input_mean_ = scaler.mean_
-            self.input_scale_ = varies / scaler.scale_ / math.sqrt(max(varies.sum(), 1))
-        inputs, targets, seed = self._to_sphere(X, "X"), self._tensor(y), self._seed()
-        try:
-            extra_rows = None if Q is None else self._read(Q)
-        except ValueError as error:
-            raise ValueError(f"Q must be unlabelled rows like those of X, but: {error}") from None
-        unlabelled = None if extra_rows is None else self._to_sphere(extra_rows, "Q")
+            self._place_sphere(X, standardise=True, lift=True)
+        inputs, targets, seed = self._points(X, "X"), self._tensor(y), self._seed()
+        extra_rows = self._read_unlabelled(Q)
+        unlabelled = None if extra_rows is None else self._points(extra_rows, "Q")
         W0 = None
         if self.width is not None:
             W0 = sample_weights(self.width, inputs.shape[1], seed=seed, dtype=inputs.dtype).to(
@@ -232,7 +220,7 @@ class XCARegressor(SphereRegressor):
     @torch.no_grad()
     def predict(self, X: Any) -> np.ndarray:
         """Predictions of shape (n,) or (n, outputs), in float64."""
-        inputs, basis = self._to_sphere(self._read_fitted(X), "X"), self._tensor(self.basis_)
+        inputs, basis = self._points(self._read_fitted(X), "X"), self._tensor(self.basis_)
         features = (
             partial(relu_kernel, Y=basis)
             if self.infinite_width_

@@ -1,6 +1,7 @@
 """The figures of the studies on real images. Each function takes a record and returns a figure."""
 
 from collections.abc import Callable
+
 import numpy as np
 from matplotlib.figure import Figure
 

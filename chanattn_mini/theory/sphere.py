@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from .._core.checks import Array, as_count, as_tensor, make_generator
-from .._core.devices import Device, resolve_device
+from .._core.devices import Device, cast, double, resolve_device
+from .._core.memory import THIN, row_blocks
 
 Seed = int | torch.Generator | None
 
@@ -42,6 +43,24 @@ def sample_sphere(
     stream = make_generator(seed, "points")
     points = sample_weights(as_count(n, "n", 1), d, seed=stream, dtype=dtype, device=device)
     return points.div_(points.norm(dim=1, keepdim=True))
+
+
+def directions(rows: Tensor, center: Tensor | float = 0.0) -> Tensor:
+    """Each row less ``center``, at unit length, in the dtype of that difference.
+
+    A row equal to ``center`` has no direction, and becomes the unit vector with equal entries.
+
+    >>> directions(torch.tensor([[4.0, 5.0], [1.0, 1.0]]), 1.0)
+    tensor([[0.6000, 0.8000],
+            [0.7071, 0.7071]])
+    """
+    moved = rows - center
+    for block in row_blocks(len(moved), 8 * moved.shape[1], moved.device, THIN):
+        part = double(moved[block])
+        largest = part.abs().amax(1, keepdim=True)  # dividing by it keeps the squares in range
+        part = (part / largest).where(largest != 0, 1)
+        moved[block] = cast(part / part.norm(dim=1, keepdim=True), moved)
+    return moved
 
 
 def from_lat_lon(lat: Array, lon: Array) -> Tensor:

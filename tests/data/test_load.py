@@ -35,6 +35,24 @@ def test_class_folders_without_splits(toy):
         load_images(toy.root, split="train")
 
 
+@pytest.mark.parametrize("times", [1, 2], ids=["decoded", "cached"])
+def test_a_flat_folder_is_unlabelled_and_rows_have_names(toy, times):
+    for name, image in zip(["b.png", "é.PNG", "a.png"], toy.images):
+        toy.write(name, toy.encode(image))
+    for _ in range(times):
+        images, labels, classes, names = load_images(toy.root, size=8, return_names=True)
+    assert (images == toy.images[[2, 0, 1]]).all() and names == ["a.png", "b.png", "é.PNG"]
+    assert labels.tolist() == [-1] * 3 and labels.dtype == np.int64 and classes == []
+    with pytest.raises(ValueError, match="it has no splits"):
+        load_images(toy.root, split="train")
+
+
+@pytest.mark.parametrize("form", ["tables", "folders", "shards"])
+def test_names_follow_the_rows(toy, form):
+    getattr(toy, form)()
+    assert load_images(toy.root, return_names=True)[3] == list(toy.names)
+
+
 def test_splits_that_share_classes_are_merged_by_file_name(toy):
     for row, image in enumerate(toy.images):
         split = "Validation" if row % 3 == 1 else "train"
@@ -73,7 +91,6 @@ def test_an_empty_class_is_named(toy, container):
     ("files", "cause"),
     [
         (["notes.txt"], "holds no images"),
-        (["a.png"], "no class folders and no CSVs"),
         (["images/a.png"], "no class folders and no CSVs"),
         (["train/a.png", "test/b.png"], "no class folders and no CSVs"),
         (["cat/a.png", "dog/b.png", "dog/more/c.png"], "dog/more/c.png is not directly inside"),

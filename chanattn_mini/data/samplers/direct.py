@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..._core.checks import Array, as_count, as_points, as_real, as_tensor, make_generator
-from ...theory.sphere import Seed
+from ...theory.sphere import Seed, directions
 
 
 class Sampler(Protocol):
@@ -67,9 +67,7 @@ def build_q(
     draws = as_tensor(sampler.sample(N - n, seed=seed), "the sampler's output", points)
     if draws.shape != (N - n, d):
         raise ValueError(f"the sampler must return shape {(N - n, d)}; got {tuple(draws.shape)}")
-    draws = draws - mean
-    draws[(draws == 0).all(1)] = 1
-    return torch.cat([points, draws / draws.norm(dim=1, keepdim=True)])
+    return torch.cat([points, directions(draws, mean)])
 
 
 class InverseTransform:

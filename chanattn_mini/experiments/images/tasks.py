@@ -16,6 +16,7 @@ from torch import Tensor
 from ..._core.checks import as_count, check_choice, make_generator
 from ..._core.memory import row_blocks
 from ...data import samplers
+from ...theory.sphere import directions
 from ..runner import kept
 from .dit import Bank, dit_bank
 from .examples import Examples, load_examples
@@ -71,9 +72,7 @@ class Task:
         """Less the pool's mean, and of unit length. The mean itself becomes a constant row."""
         X = torch.empty(len(values), len(self.center), dtype=torch.float32, device=self.device)
         for rows in row_blocks(len(X), 4 * X.shape[1], self.device):
-            block = (torch.from_numpy(values[rows]).flatten(1) - self.center).double()
-            block[(block == 0).all(1)] = 1
-            X[rows] = block / block.norm(dim=1, keepdim=True)
+            X[rows] = directions(torch.from_numpy(values[rows]).flatten(1), self.center)
         return X
 
     def training_set(self, seed: int, n: int) -> tuple[Tensor, Tensor]:
