@@ -18,7 +18,8 @@ Array = Tensor | ArrayLike
 def _is_time(value: Any) -> bool:
     times = datetime.date | datetime.timedelta | np.datetime64 | np.timedelta64
     if isinstance(value, list | tuple):
-        return len(value) > 0 and any(map(_is_time, value[:1] if np.ndim(value[0]) else value))
+        numbers_only = set(map(type, value)) <= {int, float}
+        return not numbers_only and any(map(_is_time, value))
     if hasattr(value, "columns") and hasattr(value, "items"):  # a data frame
         return any(_is_time(column) for _, column in value.items())
     kind = getattr(getattr(value, "dtype", None), "kind", None)
@@ -43,6 +44,13 @@ def check_plain(value: Any, name: str) -> None:
         )
 
 
+def from_numpy(array: np.ndarray, dtype: Any = None) -> Tensor:
+    """``torch.from_numpy``, copying only an array that torch cannot share."""
+    array = np.require(array, dtype, ["C", "W"])
+    # A reversed array of one row passes for contiguous.
+    return torch.from_numpy(array.copy() if min(array.strides, default=0) < 0 else array)
+
+
 def as_tensor(value: Array, name: str, like: Tensor | None = None) -> Tensor:
     """A finite floating tensor, which may share memory with ``value``: never write to it.
 
@@ -52,12 +60,13 @@ def as_tensor(value: Array, name: str, like: Tensor | None = None) -> Tensor:
     if isinstance(value, Tensor):
         tensor = value
     else:
+        check_plain(value, name)
         try:
             array = np.asarray(value)
             if array.dtype.kind not in "biufO":
                 raise TypeError(f"its dtype is {array.dtype}")
             dtype = np.float32 if array.dtype in (np.float16, np.float32) else np.float64
-            tensor = torch.from_numpy(np.require(array, dtype, ["C", "W"]))
+            tensor = from_numpy(array, dtype)
         except (TypeError, ValueError, RuntimeError) as error:
             raise TypeError(f"{name} must be an array of real numbers: {error}") from None
     if tensor.is_complex():

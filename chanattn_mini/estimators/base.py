@@ -10,11 +10,11 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted, validate_data
 from torch import Tensor
 
-from .._core.checks import UNIT_TOLERANCE, as_count, check_plain
+from .._core.checks import UNIT_TOLERANCE, as_count, as_tensor, check_plain, from_numpy
 from .._core.devices import Device, double, double_device, resolve_device
 from .._core.memory import row_blocks
-from ..networks.spectral import SpectralPath, log_steps
 from ..theory.sphere import directions
+from .rows import Rows, warn
 
 RandomState = int | np.random.RandomState | np.random.Generator | None
 HEIGHT = 2.0  # of the lift: lower suits class labels a little better, and higher smooth targets
@@ -39,14 +39,20 @@ def unit_rows(X: np.ndarray) -> bool:
     return X.shape[1] > 1 and bool((abs(np.hypot.reduce(X, axis=1) - 1) <= UNIT_TOLERANCE).all())
 
 
-def cross_validated_step(path: SpectralPath) -> float:
-    """The step with the least generalised cross-validation score; ``inf`` is convergence."""
-    steps = [*log_steps(1e12), math.inf]
-    used = path.learnt(steps).sum(1) / path.n
-    score = path.train_loss(steps) / (1 - used) ** 2
-    if used[-1] > 1 - 1 / path.n:  # the score is 0/0 as the model starts to interpolate
-        score[used > 0.9] = math.inf
-    return math.inf if score[-1] <= score.min() * (1 + 1e-9) else steps[int(score.argmin())]
+def _warn_of_fill_values(name: str, table: np.ndarray) -> None:
+    """A few huge entries set a column's scale, and the rest of it then counts for nothing."""
+    if len(table) < 20:
+        return
+    low, middle, high = np.quantile(table[:: len(table) // 5000 + 1], [0.1, 0.5, 0.9], axis=0)
+    reach = np.maximum(table.max(0) - middle, middle - table.min(0))
+    (columns,) = ((reach > 1000 * (high - low)) & (low < middle) & (middle < high)).nonzero()
+    if len(columns):
+        k = columns[0]
+        warn(
+            f"column {k} of {name} holds {table[abs(table[:, k] - middle[k]).argmax(), k]:g}, "
+            "which drowns its other values; drop those rows if it marks missing data, or else "
+            "transform the column"
+        )
 
 
 class SphereEstimator(BaseEstimator):
@@ -120,7 +126,7 @@ class SphereEstimator(BaseEstimator):
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         place = double_device(resolve_device(self.device))
-        return torch.from_numpy(np.require(array, np.float64, ["C", "W"])).to(place)
+        return from_numpy(array, np.float64).to(place)
 
     def _seed(self) -> int:
         state = self.random_state
@@ -134,13 +140,35 @@ class SphereEstimator(BaseEstimator):
 class SphereRegressor(MultiOutputMixin, RegressorMixin, SphereEstimator):
     """What the two regressors share."""
 
-    def _read_regression(self, X: Any, y: Any, columns: int = 1) -> tuple[np.ndarray, np.ndarray]:
+    def _read_regression(
+        self, X: Any, y: Any, sample_weight: Any, columns: int = 1
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         least = {"ensure_min_samples": 2, "ensure_min_features": columns}
         X, y = self._read_training(X, y, multi_output=True, y_numeric=True, **least)
         y = np.asarray(y, dtype=np.float64)
         if not np.abs(y).max() < 1e75:
             raise ValueError("y contains NaN, or values too large to square; clean or rescale it")
-        return X, y
+        if 0 < np.abs(y).max() < 1e-75:
+            raise ValueError("y is too small to square; rescale it")
+        w = np.ones(len(X))
+        if sample_weight is not None:
+            w = untensor(double(as_tensor(sample_weight, "sample_weight")))
+            w = np.full(len(X), w) if w.ndim == 0 else w
+            if w.shape != (len(X),):
+                raise ValueError(f"sample_weight must have shape {(len(X),)}; got {w.shape}")
+            w = np.where(abs(w) < 1e-14 * w.max(), 0, w)  # the cosine of a pole's latitude
+            if w.min() < 0 or not w.any():
+                raise ValueError("sample_weight must not be negative, nor all its weights zero")
+        for name, table in (("X", X), ("y", y.reshape(len(y), -1))):
+            _warn_of_fill_values(name, table[w > 0])
+        return X, y, w
+
+    def _rows(self, points: Tensor, y: np.ndarray, w: np.ndarray) -> Rows:
+        return Rows(points, self._tensor(y).reshape(len(y), -1), self._tensor(w))
+
+    def _warn_of_offset(self, rows: Rows, remedy: str) -> None:
+        if ((rows.mean.abs() > 10 * rows.spread) & (rows.spread > 0)).any():
+            warn(f"y's mean dwarfs its spread, and these settings do not centre it; {remedy}")
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The coefficient of determination R², averaged over outputs."""

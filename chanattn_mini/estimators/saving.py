@@ -20,7 +20,7 @@ from .._core.devices import resolve_device
 from .._core.files import PathLike, atomic_write, read_tensors
 from .._core.version import __version__
 
-FORMAT, VERSION = "chanattn_mini.model", 1
+FORMAT, VERSION = "chanattn_mini.model", 2
 Model = Any  # an instance of one of the classes, which are named here by their modules
 _CLASSES = {"XCARegressor": "xca", "XCAClassifier": "classifier", "HarmonicRegressor": "harmonic"}
 
@@ -78,6 +78,10 @@ def save(model: Model, path: PathLike) -> None:
             "For a network, save its state_dict()"
         )
     check_is_fitted(model)
+    if callable(getattr(model, "kernel_", None)):
+        raise TypeError(
+            "the model's kernel is a function, and this format holds no code; pickle it"
+        )
     arrays: dict[str, np.ndarray] = {}
     values, dtypes = {}, {}
     for name, value in vars(model).items():
@@ -101,6 +105,16 @@ def save(model: Model, path: PathLike) -> None:
         scratch.write_bytes(safetensors.numpy.save(arrays, metadata))
 
 
+def _upgrade(model: Model) -> None:
+    """Give a regressor of format 1 the attributes that it lacks."""
+    shape = model.weights_.shape[1:]
+    model.output_steps_ = [model.steps_] * int(np.prod(shape))
+    if type(model).__name__ == "XCARegressor":
+        model.kernel_ = model.landmarks_ = None
+    else:
+        model.intercept_ = np.zeros(shape)
+
+
 def load(path: PathLike) -> Model:
     """Read an estimator that `save` wrote, in this release or any earlier one.
 
@@ -119,6 +133,8 @@ def load(path: PathLike) -> Model:
     for name, array in arrays.items():
         attribute, _, key = name.partition("/")
         setattr(model, attribute, getattr(model, attribute, {}) | {key: array} if key else array)
+    if metadata["format_version"] == "1":
+        _upgrade(model)
     try:
         resolve_device(model.device)
     except ValueError:

@@ -1,109 +1,199 @@
-"""The ways to fit paper A's model to one set of rows, for any power of the attention matrix."""
+"""The two ways to fit paper A's model to one set of rows, for any power of the attention matrix.
 
+They have the same methods. Q is the rows' inputs and the unlabelled ones.
+"""
+
+import math
 from collections.abc import Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..networks.modules import VanillaNetwork, XCANetwork
-from ..networks.spectral import SpectralPath, feature_path, spectral_path
-from ..networks.training import train
-from ..theory.kernels import relu_kernel, sample_spectrum
+from .._core.checks import make_generator
+from .._core.linalg import EIGH_COPIES, add_gram, mirror, nonzero_eigh
+from .._core.memory import budget, require, row_blocks
+from ..networks.modules import XCANetwork, relu_features
+from ..networks.spectral import spectral_path
+from ..networks.training import History, train
+from .curves import Curve, Kernel, Layer, feature_curve, kernel_curve
+from .rows import Rows
 
-Pair = tuple[Tensor, Tensor]
+SPECTRUM_ROWS = 1000  # real training estimates the spectrum from at most this many
 
 
-class Solution(NamedTuple):
-    """A fitted model: features of ``basis`` (neurons, or points for the kernel) times weights."""
+class Problem(NamedTuple):
+    """What every fold shares. Without a ``layer``, the model is the exact ``kernel``."""
 
-    basis: Tensor
-    weights: Tensor
+    kernel: Kernel
+    layer: Layer | None
+    unlabelled: Tensor | None
+    center: bool
+    lr: float | None
+
+    def sample(self, rows: Rows) -> Rows:
+        """Q, in which an unlabelled row has weight 1."""
+        if self.unlabelled is None:
+            return rows
+        Q = torch.cat([rows.X, self.unlabelled])
+        return Rows(Q, Q[:, :0], torch.cat([rows.w, rows.w.new_ones(len(self.unlabelled))]))
+
+
+def _room(size: int, like: Tensor, what: str, remedy: str) -> None:
+    require(8 * EIGH_COPIES * size**2, like.device, f"the spectrum of {size:,} {what}", remedy)
+
+
+def landmark_layer(kernel: Kernel, points: Tensor) -> Layer:
+    """Nyström's features, whose inner products are the kernel within the span of ``points``."""
+    _room(len(points), points, "landmarks", "Use fewer landmarks")
+    values, vectors = nonzero_eigh(kernel(points, points))
+    return Layer(kernel, points, vectors / values.sqrt())
+
+
+def _channels(problem: Problem, Q: Rows) -> tuple[Tensor, Layer]:
+    """The eigenvalues of A, and a layer whose features are its eigen-channels."""
+    layer, share = problem.layer, Q.w / Q.w.sum()
+    root, taken = share.sqrt()[:, None], share * problem.center
+    if layer is not None and len(Q.X) >= (m := layer.root.shape[-1]):  # A itself, m × m
+        _room(m, Q.X, "channels", "Use a smaller width")
+        blocks, A = row_blocks(len(Q.X), 8 * m, Q.X.device), Q.X.new_zeros(m, m)
+        mean = sum(taken[some] @ layer(Q.X[some]) for some in blocks if problem.center)
+        for some in blocks:
+            add_gram(A, (layer(Q.X[some]) - mean) * root[some])
+        values, vectors = nonzero_eigh(mirror(A))
+        return values, layer._replace(root=layer.mix(vectors))
+    _room(len(Q.X), Q.X, "rows in Q", "Use fewer rows in Q, landmarks, or a finite width")
+    F = None if layer is None else layer(Q.X)  # Q's Gram matrix has the same spectrum
+    gram = problem.kernel(Q.X, Q.X) if F is None else F @ F.T
+    gram = gram - taken @ gram
+    values, vectors = nonzero_eigh(gram.sub_(gram @ taken[:, None]).mul_(root).mul_(root.T))
+    dual = vectors * root / values.sqrt()
+    dual -= taken[:, None] * dual.sum(0)
+    if layer is None or F is None:
+        return values, Layer(problem.kernel, Q.X, dual)
+    return values, layer._replace(root=layer.mix(F.T @ dual))
 
 
 class ClosedForm:
-    """A frozen first layer ``W0``, or infinite width. Q is ``X`` and the ``unlabelled`` rows."""
+    """A frozen first layer, or infinite width: every step from one eigendecomposition."""
 
-    def __init__(
-        self, X: Tensor, y: Tensor, unlabelled: Tensor | None, W0: Tensor | None, lr: float | None
-    ) -> None:
-        self.X, self.y, self.W0, self.lr = X, y, W0, lr
-        self.Q = X if unlabelled is None else torch.cat([X, unlabelled])
-        self.outputs = y.shape[1] if y.ndim == 2 else None
-        self._last: tuple[float, SpectralPath] | None = None
+    def __init__(self, problem: Problem, rows: Rows) -> None:
+        self.problem, self.rows, self.Q = problem, rows, problem.sample(rows)
+        self._last: tuple[float, Curve] | None = None
 
     @cached_property
-    def vanilla(self) -> SpectralPath:
-        """The path without attention."""
-        model = relu_kernel if self.W0 is None else VanillaNetwork(self.W0, outputs=self.outputs)
-        return spectral_path(model, self.X, self.y)
+    def _vanilla(self) -> Curve:
+        if self.problem.layer is None:
+            return kernel_curve(self.problem.kernel, self.rows)
+        return feature_curve(self.problem.layer, self.rows)
 
     @cached_property
-    def _spectrum(self) -> Pair:
-        return sample_spectrum(self.Q)
+    def _attention(self) -> tuple[Tensor, Layer]:
+        if self.problem.center and (self.Q.X == self.Q.X[0]).all():
+            raise ValueError("center=True needs at least two different rows in X and Q")
+        values, layer = _channels(self.problem, self.Q)
+        return values / values[0] if self.problem.center else values, layer
 
-    def _root(self, power: float) -> Tensor:
-        values, vectors = self._spectrum
-        return vectors * values ** (power - 0.5)
+    def _curve(self, power: float) -> Curve:
+        (_, first, _, center, lr), rows = self.problem, self.rows
+        if power == 0 or (self.Q is rows and not center):  # one spectrum serves every power
+            return self._vanilla._replace(path=self._vanilla.path.attend(power, lr=lr))
+        if power == 1 and not center and first and first.kernel is relu_features:
+            net = _network(self.problem, rows, power)  # it applies A without any spectrum
+            path = spectral_path(net, rows.X * rows.root, rows.y * rows.root, lr=lr)
+            return Curve(path, first._replace(root=torch.ones_like(first.root)))
+        values, layer = self._attention
+        return feature_curve(layer._replace(root=layer.root * values**power), rows, lr)
 
-    def _solve(self, power: float) -> SpectralPath:
-        if power == 0 or self.Q is self.X:  # one eigendecomposition then serves every power
-            return self.vanilla.attend(power, lr=self.lr)
-        if self.W0 is not None:
-            net = XCANetwork(self.W0, self.Q, power=power, outputs=self.outputs)
-            return spectral_path(net, self.X, self.y, lr=self.lr)
-        root, Q = self._root(power), self.Q
-        start = root.new_zeros(root.shape[1], self.outputs or 1)
-        return feature_path(lambda x: relu_kernel(x, Q) @ root, self.X, self.y, start, lr=self.lr)
-
-    def path(self, power: float) -> SpectralPath:
+    def curve(self, power: float) -> Curve:
         """The closed form at this power."""
         if self._last is None or self._last[0] != power:
-            self._last = power, self._solve(power)
+            self._last = power, self._curve(power)
         return self._last[1]
+
+    def spectrum(self, power: float) -> Tensor:
+        """The eigenvalues of the Gram matrix over n."""
+        return self.curve(power).path.eigenvalues
 
     def rate(self, power: float) -> float:
         """The learning rate at this power."""
-        return self.path(power).lr
+        return self.curve(power).path.lr
 
-    def losses(self, power: float, steps: Sequence[int], held_out: Pair) -> Tensor:
-        """The loss on ``held_out`` at each of the rising ``steps``."""
-        return self.path(power).loss(*held_out, steps)
+    def losses(self, power: float, steps: Sequence[int], held_out: Rows) -> Tensor:
+        """The loss on ``held_out`` at each of the rising ``steps``, shape (steps, outputs)."""
+        return self.curve(power).losses(steps, held_out)
 
-    def solve(self, power: float, steps: int) -> tuple[Solution, float]:
-        """The model after ``steps`` updates, and the learning rate used."""
-        path = self.path(power)
-        weights = path.weights(steps)
-        if self.W0 is not None:
-            return Solution(self.W0, weights), path.lr
-        if power == 0 or self.Q is self.X:
-            return Solution(self.X, weights), path.lr
-        return Solution(self.Q, self._root(power) @ weights), path.lr
+    def solve(self, power: float, steps: Sequence[int]) -> tuple[Tensor, Tensor]:
+        """The basis and its weights, with each output at its own one of ``steps``."""
+        return self.curve(power).layer.basis, self.curve(power).weights(steps)
+
+    def noise(self) -> float:
+        """σ₀, from the residuals of the vanilla fit."""
+        path, steps = self._vanilla.path, self._vanilla.cross_validated(self.rows)
+        free = (1 - path.learnt(max(steps))).square().sum() + path.n - len(path.eigenvalues)
+        variance = float(path.train_loss(max(steps)) * path.n / free.clamp(min=1)) / len(steps)
+        return max(math.sqrt(variance), 1e-12 * (float(self.rows.y.abs().max()) or 1))
 
 
-class Descent(ClosedForm):
-    """Both layers, by the training loop. The closed form only supplies the spectrum."""
+def _network(problem: Problem, rows: Rows, power: float) -> XCANetwork:
+    """ReLU is homogeneous, so a weight w on a row is a factor √w on the row itself."""
+    assert problem.layer is not None
+    W0, Q, outputs = problem.layer.basis, problem.sample(rows), rows.y.shape[1]
+    return XCANetwork(W0, Q.X * Q.root, power=power, center=problem.center, outputs=outputs)
 
-    def __init__(self, *args: Any, batch_size: int | None, seed: int) -> None:
-        super().__init__(*args)
-        self._train = partial(
-            train, X=self.X, y=self.y, lr=self.lr, batch_size=batch_size, seed=seed
-        )
 
-    def _network(self, power: float) -> XCANetwork:
-        assert self.W0 is not None
-        return XCANetwork(self.W0, self.Q, power=power, outputs=self.outputs)
+class Descent:
+    """Both layers, by the training loop, on y over ``unit``.
+
+    The solvers of one fit share ``rates``, in which the first run at each power leaves the rate
+    that it settled on. So a number of steps means the same in validation and in the refit.
+    """
+
+    def __init__(
+        self, problem: Problem, rows: Rows, unit: Tensor, rates: dict[float, float], **options: Any
+    ) -> None:
+        self.problem, self.rows, self.unit = problem, rows, unit
+        self.rates, self.options = rates, options
+
+    def _pair(self, rows: Rows) -> tuple[Tensor, Tensor]:
+        return rows.X * rows.root, rows.y * rows.root / self.unit
+
+    def _train(self, power: float, **options: Any) -> tuple[XCANetwork, History]:
+        net, lr = _network(self.problem, self.rows, power), self.rates.get(power, self.problem.lr)
+        history = train(net, *self._pair(self.rows), lr=lr, **self.options, **options)
+        self.rates[power] = history.lr
+        return net, history
+
+    @cached_property
+    def _few(self) -> Rows:
+        """As many rows as have a cheap spectrum that fits in memory."""
+        assert self.problem.layer is not None
+        X, room = self.rows.X, budget(self.rows.X.device) // 16
+        fits = min(math.isqrt(room // EIGH_COPIES), room // (2 * len(self.problem.layer.basis)))
+        order = torch.randperm(len(X), generator=make_generator(0, "spectrum"), device="cpu")
+        return self.rows.take(order[: max(2, min(SPECTRUM_ROWS, fits))].to(X.device))
+
+    def spectrum(self, power: float) -> Tensor:
+        """The eigenvalues of the Gram matrix over n, at the start."""
+        net = _network(self.problem, self.rows, power)
+        return spectral_path(net, *self._pair(self._few)).eigenvalues
 
     def rate(self, power: float) -> float:
-        return self._train(self._network(power), steps=0).lr
+        """The learning rate at this power."""
+        return self.rates.get(power) or self._train(power, steps=0)[1].lr
 
-    def losses(self, power: float, steps: Sequence[int], held_out: Pair) -> Tensor:
-        run = self._train(self._network(power), steps=steps[-1], eval_data=held_out, record=steps)
+    def losses(self, power: float, steps: Sequence[int], held_out: Rows) -> Tensor:
+        """As for `ClosedForm`. The outputs share a first layer, so all get their common loss."""
+        _, run = self._train(power, steps=steps[-1], eval_data=self._pair(held_out), record=steps)
         assert run.eval_loss is not None
-        return run.eval_loss[-len(steps) :]
+        return run.eval_loss[-len(steps) :, None] * self.unit.square() / len(self.unit)
 
-    def solve(self, power: float, steps: int) -> tuple[Solution, float]:
-        net = self._network(power)
-        rate = self._train(net, steps=steps, record=()).lr
-        return Solution(net.W.detach(), net.mixed_weights().detach().reshape_as(net.a)), rate
+    def solve(self, power: float, steps: Sequence[int]) -> tuple[Tensor, Tensor]:
+        """The first layer, and the weights of its features."""
+        net, _ = self._train(power, steps=max(steps), record=())
+        return net.W.detach(), net.mixed_weights().detach() * self.unit
+
+    def noise(self) -> float:
+        """σ₀, from the residuals of a frozen vanilla network."""
+        return ClosedForm(self.problem, self._few).noise()

@@ -1,7 +1,6 @@
 """Paper A's network as an estimator, for data that need not lie on a sphere."""
 
-import math
-import warnings
+from collections.abc import Callable
 from functools import partial
 from numbers import Integral
 from typing import Any, Self
@@ -9,33 +8,55 @@ from typing import Any, Self
 import numpy as np
 import torch
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.model_selection import KFold, check_cv
 from torch import Tensor
 
-from .._core.checks import as_count, as_real, check_choice
+from .._core.checks import as_count, as_real, as_tensor, check_choice
 from .._core.devices import Device
+from .._core.linalg import EIGH_COPIES
+from .._core.memory import budget
 from .._core.progress import track
 from ..networks.modules import read_out, relu_features
 from ..networks.spectral import log_steps
+from ..networks.training import DivergenceError
 from ..theory.kernels import relu_kernel
 from ..theory.sphere import sample_weights
 from ..theory.stopping import stopping_time
-from .base import RandomState, SphereRegressor, cross_validated_step, unit_rows, untensor
-from .solvers import ClosedForm, Descent
+from .base import RandomState, SphereRegressor, unit_rows, untensor
+from .curves import Kernel, neurons
+from .rows import Fold, Rows, choose, copies, split, warn
+from .solvers import ClosedForm, Descent, Problem, landmark_layer
 
 POWERS = (0.0, 0.25, 0.5, 1.0, 2.0)
+MOST_EXACT_ROWS, LANDMARKS = 10_000, 2000
+
+Solver = ClosedForm | Descent
+Solvers = Callable[[np.ndarray], tuple[Solver, Tensor]]  # for these rows, with the mean set aside
+
+
+def _checked(kernel: Kernel, X: Tensor, Y: Tensor) -> Tensor:
+    matrix = as_tensor(kernel(X, Y), "the kernel's value", X)
+    if matrix.shape != (len(X), len(Y)):
+        raise ValueError(f"kernel(X, Y) must have shape {len(X), len(Y)}; got {matrix.shape}")
+    return matrix
 
 
 class XCARegressor(SphereRegressor):
     """A two-layer ReLU network with fixed channel attention A^p, stopped early.
 
-    The attention sample Q is the training inputs, and any unlabelled rows given to `fit`.
+    The attention sample Q is the training inputs, and any unlabelled rows given to `fit`. By
+    default, shifting or rescaling a column of y shifts or rescales its predictions.
 
     Args:
         width: The number of neurons m, or ``None`` for infinite width. The cost grows like n³
-            for infinite width, and like n m² once n exceeds m.
+            for the exact kernel, and like n m² once n exceeds the width or the landmarks.
         attention_power: p ≥ 0: 0 is the vanilla network and 1 the paper. ``"auto"`` validates
             0, 0.25, 0.5, 1 and 2.
+        center: Centre the features over Q and scale A to unit norm, as `XCANetwork` does.
+        kernel: A function ``kernel(X, Y)`` of float64 tensors, in place of the ReLU's kernel at
+            infinite width. With ``lift=False`` it gets the rows as they are, of any length.
+        landmarks: At infinite width, work in the span of this many random rows (Nyström's
+            method). ``None`` is exact. ``"auto"`` takes 2,000 if X and Q have over 10,000 rows,
+            or if the exact kernel would exceed the memory budget.
         steps: A number of updates; ``"theory"`` for eq. (14); or ``"auto"`` to validate.
         lr: η. By default 1/λ_max, or less where real training needs it.
         solver: ``"spectral"`` is exact for a frozen first layer. ``"gd"`` and ``"sgd"`` train
@@ -43,23 +64,30 @@ class XCARegressor(SphereRegressor):
         lift: ``True`` standardises the columns, and maps each row z to the direction of
             (z/√d, 2), which keeps its length in the last coordinate. ``False`` requires unit
             rows and uses them as they are. ``"auto"`` lifts unless all rows are unit vectors.
-        center_y: Subtract the mean of y, and add it back. ``"auto"`` does so when lifting.
+        center_y: Subtract the mean of y, and add it back. ``"auto"`` does so unless the rows are
+            used as they are and nothing is validated, which is the paper's setting.
         noise: σ₀ for ``steps="theory"``; estimated from the vanilla fit's residuals if omitted.
-        target_norm: The target's RKHS norm for ``steps="theory"``. 1 is eq. (14) as printed.
-        cv: The number of shuffled folds, or any scikit-learn splitter. After validation the
-            model is refitted on all rows.
+        target_norm: The target's RKHS norm for ``steps="theory"``, in the units of y. 1 is
+            eq. (14) as printed.
+        cv: The number of shuffled folds, which keep a row's copies together; or any scikit-learn
+            splitter. Given a number, validation ends once it has held out 10,000 rows. The model
+            is then refitted on all rows.
         max_steps: The longest run that ``"gd"`` and ``"sgd"`` will choose by themselves.
         batch_size: For ``"sgd"``.
-        random_state: Seeds the first layer, the folds and the mini-batches.
+        random_state: Seeds the first layer or the landmarks, the folds and the mini-batches.
         device: Where to compute.
 
     Attributes:
         attention_power_: The power used.
-        steps_: The number of steps used.
+        steps_: The number of steps used; the largest, if the outputs differ.
+        output_steps_: A list of each output's steps. With ``solver="spectral"``, an output gets
+            its own number if the common one would raise its validation loss by over a tenth.
+        landmarks_: The number of landmarks, or ``None`` if there are none.
         lr_: The learning rate used.
-        eigenvalues_: The spectrum of the Gram matrix over n, at the start of training.
+        eigenvalues_: The spectrum of the Gram matrix over n, at the start of training. For
+            ``"gd"`` and ``"sgd"`` it comes from at most 1,000 of the rows.
         validation_path_: Arrays ``power``, ``steps`` and ``loss``, with one entry for each
-            candidate; empty if nothing was validated.
+            candidate; empty if nothing was validated. Several outputs count equally in the loss.
         lifted_: Whether the rows were lifted.
         noise_: The σ₀ that ``steps="theory"`` used, or ``None``.
 
@@ -74,6 +102,9 @@ class XCARegressor(SphereRegressor):
         width: int | None = None,
         *,
         attention_power: float | str = "auto",
+        center: bool = False,
+        kernel: Kernel | None = None,
+        landmarks: int | str | None = "auto",
         steps: int | str = "auto",
         lr: float | None = None,
         solver: str = "spectral",
@@ -88,22 +119,47 @@ class XCARegressor(SphereRegressor):
         device: Device = "auto",
     ) -> None:
         self.width, self.attention_power, self.steps, self.lr = width, attention_power, steps, lr
+        self.center, self.kernel, self.landmarks = center, kernel, landmarks
         self.solver, self.lift, self.center_y = solver, lift, center_y
         self.noise, self.target_norm, self.cv = noise, target_norm, cv
         self.max_steps, self.batch_size = max_steps, batch_size
         self.random_state, self.device = random_state, device
 
-    def fit(self, X: Any, y: Any, Q: Any = None) -> Self:
-        """Fit to inputs (n, d) and responses (n,) or (n, outputs), with unlabelled rows ``Q``.
+    def fit(
+        self, X: Any, y: Any, Q: Any = None, sample_weight: Any = None, groups: Any = None
+    ) -> Self:
+        """Fit to inputs (n, d) and responses (n,) or (n, outputs).
 
-        ``Q`` has the columns of ``X``. A ``Pipeline`` does not transform it.
+        Args:
+            Q: Unlabelled rows, with the columns of ``X``. A ``Pipeline`` does not transform them.
+            sample_weight: Each row's weight, in the loss and in A. A whole number is that many
+                copies of the row, and a row of ``Q`` has weight 1.
+            groups: Each row's group, which validation never splits; a splitter gets them too.
         """
-        return self._fit_copy(X, y, Q=Q)
+        return self._fit_copy(X, y, Q=Q, sample_weight=sample_weight, groups=groups)
+
+    def _fit(self, X: Any, y: Any, **extra: Any) -> None:
+        X, y, w = self._read_regression(X, y, extra["sample_weight"])
+        self._check_settings()
+        seed = self._seed()
+        rows, unlabelled = self._onto_sphere(X, y, w, extra["Q"])
+        live, same = w.nonzero()[0], np.arange(len(X)) + len(X)
+        same[live] = copies(rows.take(live))
+        solvers = self._solvers(rows, live, same, unlabelled, seed)
+        folds = self._folds(rows, same, extra["groups"], seed)
+        whole, mean = solvers(live)
+        self._solve(whole, solvers, rows, folds)
+        self.weights_ = self.weights_.reshape(-1, *y.shape[1:])
+        self.intercept_ = untensor(mean).reshape(y.shape[1:])
+        self._advise(whole.rows)
 
     def _check_settings(self) -> None:
         check_choice(self.solver, "solver", ("spectral", "gd", "sgd"))
         for name in ("lift", "center_y"):
             check_choice(getattr(self, name), name, ("auto", True, False))
+        check_choice(self.center, "center", (True, False))
+        if self.landmarks not in ("auto", None):
+            as_count(self.landmarks, "landmarks (or 'auto' or None)", 1)
         if self.attention_power != "auto":
             as_real(self.attention_power, "attention_power (or 'auto')", zero=True)
         if self.steps not in ("auto", "theory"):
@@ -116,88 +172,122 @@ class XCARegressor(SphereRegressor):
                 as_count(getattr(self, name), name, 1)
         if self.solver != "spectral" and self.width is None:
             raise ValueError(f"solver={self.solver!r} trains a real network: set width, say 1000")
+        if self.kernel is not None and not callable(self.kernel):
+            raise TypeError(f"kernel must be a function kernel(X, Y); got {self.kernel!r}")
+        if self.width is not None and (self.kernel or self.landmarks not in ("auto", None)):
+            raise ValueError("kernel and landmarks are for infinite width: set width=None")
+
+    @property
+    def _validates(self) -> bool:
+        return "auto" in (self.attention_power, self.steps)
+
+    @property
+    def _centres_y(self) -> bool:
+        return bool(self.lifted_ or self._validates if self.center_y == "auto" else self.center_y)
 
     def _points(self, X: np.ndarray, name: str) -> Tensor:
         if self.lifted_:
             return self._to_sphere(X)
-        if not unit_rows(X):
+        if not unit_rows(X) and (self.kernel_ is None or self.lift == "auto"):
             raise ValueError(
                 f"{name} must have unit vectors as rows, since this model uses its inputs as they "
                 "are; normalise them, or fit with lift=True"
             )
         return self._tensor(X)
 
-    def _fit(self, X: Any, y: Any, Q: Any = None, **extra: Any) -> None:
-        X, y = self._read_regression(X, y)
-        self._check_settings()
+    def _onto_sphere(
+        self, X: np.ndarray, y: np.ndarray, w: np.ndarray, Q: Any
+    ) -> tuple[Rows, Tensor | None]:
+        X = X if w.all() else np.where(w[:, None] > 0, X, X[w.argmax()])  # weight 0 has no say
         self.lifted_ = not unit_rows(X) if self.lift == "auto" else bool(self.lift)
         self.input_mean_, self.input_scale_ = np.zeros(X.shape[1]), np.ones(X.shape[1])
+        self.infinite_width_, self.kernel_ = self.width is None, self.kernel
         if self.lifted_:
-            self._place_sphere(X, standardise=True, lift=True)
-        inputs, targets, seed = self._points(X, "X"), self._tensor(y), self._seed()
-        extra_rows = self._read_unlabelled(Q)
-        unlabelled = None if extra_rows is None else self._points(extra_rows, "Q")
-        W0 = None
+            self._place_sphere(X[w > 0], standardise=True, lift=True, weights=w[w > 0])
+        Q = self._read_unlabelled(Q)
+        return self._rows(self._points(X, "X"), y, w), None if Q is None else self._points(Q, "Q")
+
+    def _kernel(self) -> Kernel:
+        if not self.infinite_width_:
+            return relu_features
+        return relu_kernel if self.kernel_ is None else partial(_checked, self.kernel_)
+
+    def _problem(self, rows: Rows, unlabelled: Tensor | None, seed: int) -> Problem:
+        """The model: a first layer, landmarks, or the exact kernel."""
+        problem = Problem(self._kernel(), None, unlabelled, bool(self.center), self.lr)
+        self.landmarks_, count = None, self.landmarks
         if self.width is not None:
-            W0 = sample_weights(self.width, inputs.shape[1], seed=seed, dtype=inputs.dtype).to(
-                inputs
-            )
-        center = self.lifted_ if self.center_y == "auto" else self.center_y
+            W0 = sample_weights(self.width, rows.X.shape[1], seed=seed, dtype=torch.float64)
+            return problem._replace(layer=neurons(relu_features, W0.to(rows.X)))
+        Q = rows.X if self.attention_power == 0 else problem.sample(rows).X
+        if count == "auto":
+            large = len(Q) > MOST_EXACT_ROWS or 8 * EIGH_COPIES * len(Q) ** 2 > budget(Q.device)
+            count = LANDMARKS if large else None
+        if count is None or int(count) >= len(Q):
+            return problem
+        self.landmarks_ = int(count)
+        chosen = np.random.default_rng(seed).choice(len(Q), self.landmarks_, replace=False)
+        return problem._replace(layer=landmark_layer(problem.kernel, Q[chosen]))
 
-        def solver_for(rows: Any) -> tuple[ClosedForm, Tensor]:
-            mean = targets[rows].mean(0) * bool(center)
-            problem = inputs[rows], targets[rows] - mean, unlabelled, W0, self.lr
+    def _solvers(
+        self, rows: Rows, live: np.ndarray, same: np.ndarray, unlabelled: Tensor | None, seed: int
+    ) -> Solvers:
+        whole = rows.take(live).merged(same[live])
+        problem, rates = self._problem(whole, unlabelled, seed), dict[float, float]()
+        # How far the first layer moves depends on y's unit, which a validated stop is free to set.
+        unit = whole.spread.where((whole.spread > 0) & (self.steps == "auto"), 1)
+        options = {"batch_size": self.batch_size if self.solver == "sgd" else None, "seed": seed}
+        if self.solver != "spectral" and self.center and rows.w.min() < rows.w.max():
+            raise ValueError("center=True takes sample_weight only with solver='spectral'")
+
+        def solver(index: np.ndarray) -> tuple[Solver, Tensor]:
+            part = rows.take(index)
+            mean = part.mean * self._centres_y
             if self.solver == "spectral":
-                return ClosedForm(*problem), mean
-            size = self.batch_size if self.solver == "sgd" else None
-            return Descent(*problem, batch_size=size, seed=seed), mean
+                return ClosedForm(problem, part.merged(same[index]).less(mean)), mean
+            return Descent(problem, part.less(mean), unit, rates, **options), mean
 
-        whole, mean = solver_for(slice(None))
-        self.noise_ = self._noise_level(whole) if self.steps == "theory" else None
+        return solver
+
+    def _folds(self, rows: Rows, same: np.ndarray, groups: Any, seed: int) -> list[Fold]:
+        if groups is not None:
+            groups = np.asarray(untensor(groups))
+            if groups.shape != same.shape:
+                raise ValueError(f"groups must have shape {same.shape}; got {groups.shape}")
+        if not self._validates:
+            return []
+        folds = split(self.cv, rows, same, groups, seed)
+        if self.solver != "spectral":
+            return folds[:1]
+        held = np.cumsum([0, *(len(np.unique(same[held])) for _, held in folds)])
+        return folds[: (held < 10_000).sum()] if isinstance(self.cv, Integral) else folds
+
+    def _solve(self, whole: Solver, solvers: Solvers, rows: Rows, folds: list[Fold]) -> None:
+        """Choose the power and the steps, and fit all rows with them."""
         powers = POWERS if self.attention_power == "auto" else (float(self.attention_power),)
-        power, tables = powers[0], []
-        whole.path(power)  # a problem that cannot fit is refused here, before any fold is solved
-        if len(powers) > 1 or self.steps == "auto":
-            for fit_rows, held in track(self._folds(X, y, seed), "validating"):
-                solver, offset = solver_for(fit_rows)
-                tables.append(self._validate(solver, powers, inputs[held], targets[held] - offset))
-        table = np.mean(tables, axis=0) if tables else np.empty((0, 3))
-        self.validation_path_ = dict(zip(("power", "steps", "loss"), table.T.copy()))
-        if tables:
-            power, chosen, _ = tables[0][table[:, 2].argmin()]
-        self.attention_power_ = power = float(power)
-        self.steps_ = int(chosen) if self.steps == "auto" else self._candidates(whole, power)[0]
-        if (
-            self.solver != "spectral"
-            and isinstance(self.steps, str)
-            and self.steps_ == self.max_steps
-        ):
-            advice = "raise it, or use solver='spectral'"
-            warnings.warn(f"training stopped at max_steps; {advice}", ConvergenceWarning, 4)
-        solution, self.lr_ = whole.solve(power, self.steps_)
+        self.noise_ = None
+        if self.steps == "theory":
+            self.noise_ = whole.noise() if self.noise is None else float(self.noise)
+        if isinstance(whole, ClosedForm):
+            whole.curve(powers[0])  # what cannot fit is refused before any fold is solved
+        for attempts_left in reversed(range(20)):
+            power, steps = self._validate(powers, solvers, rows, folds, whole.rows.spread)
+            if self.steps != "auto":
+                steps = self._candidates(whole, power) * rows.y.shape[1]
+            try:
+                solution = whole.solve(power, steps)
+                break
+            except DivergenceError:  # the steps were chosen for a rate, so choose them again
+                if self.lr or not attempts_left or power not in getattr(whole, "rates", ()):
+                    raise
+                assert isinstance(whole, Descent)
+                whole.rates[power] /= 4
+        self.attention_power_, self.lr_ = power, whole.rate(power)
+        self.steps_, self.output_steps_ = max(steps), steps
         self.basis_, self.weights_ = (untensor(part).copy() for part in solution)
-        self.infinite_width_, self.intercept_ = W0 is None, untensor(mean)
-        self.eigenvalues_ = untensor(whole.path(power).eigenvalues)
+        self.eigenvalues_ = untensor(whole.spectrum(power))
 
-    def _folds(self, X: np.ndarray, y: np.ndarray, seed: int) -> list[Any]:
-        cv = self.cv
-        if isinstance(cv, Integral):
-            cv = KFold(min(as_count(cv, "cv", 2), len(X)), shuffle=True, random_state=seed)
-        folds = [(np.array(fit), np.array(held)) for fit, held in check_cv(cv).split(X, y)]
-        if not folds:
-            raise ValueError("cv gave no folds; a generator of splits can be used only once")
-        return folds if self.solver == "spectral" else folds[:1]
-
-    def _noise_level(self, solver: ClosedForm) -> float:
-        if self.noise is not None:
-            return float(self.noise)
-        path = solver.vanilla
-        step = cross_validated_step(path)
-        free = (1 - path.learnt(step)).square().sum() + path.n - len(path.eigenvalues)
-        variance = float(path.train_loss(step) * path.n / free.clamp(min=1)) / (solver.outputs or 1)
-        return max(math.sqrt(variance), 1e-12)
-
-    def _candidates(self, solver: ClosedForm, power: float) -> list[int]:
+    def _candidates(self, solver: Solver, power: float) -> list[int]:
         """The steps to choose from at one power."""
         exact = self.solver == "spectral"
         if self.steps == "auto":  # A^p needs the power 1 + 2p of the steps to reach the same mode
@@ -205,25 +295,66 @@ class XCARegressor(SphereRegressor):
             return log_steps(1e10**reach, 10 / reach) if exact else log_steps(self.max_steps)
         if self.noise_ is None:
             return [int(self.steps)]
-        path, level = solver.path(power), self.noise_ / self.target_norm
-        stop = stopping_time(path.eigenvalues, n=path.n, noise=level, lr=solver.rate(power))
+        w, level = solver.rows.w, self.noise_ / self.target_norm
+        n = round(float(w.sum() ** 2 / w.square().sum()))  # Kish's effective number of rows
+        stop = stopping_time(solver.spectrum(power), n=n, noise=level, lr=solver.rate(power))
         return [stop if exact else min(stop, self.max_steps)]
 
-    def _validate(self, solver: ClosedForm, powers: Any, X: Tensor, y: Tensor) -> np.ndarray:
-        rows = []
-        for power in powers:
-            steps = self._candidates(solver, power)
-            losses = solver.losses(power, steps, (X, y)).tolist()
-            rows += [(power, float(step), loss) for step, loss in zip(steps, losses)]
-        return np.array(rows)
+    def _validate(
+        self, powers: Any, solvers: Solvers, rows: Rows, folds: list[Fold], spread: Tensor
+    ) -> tuple[float, list[int]]:
+        """The best power, and each output's best step at it."""
+        self.validation_path_ = {name: np.empty(0) for name in ("power", "steps", "loss")}
+        if not folds:
+            return powers[0], []
+        tables, tried = [], []
+        for fit, held in track(folds, "validating"):
+            (solver, mean), pairs, parts = solvers(fit), [], []
+            for power in powers:
+                steps = self._candidates(solver, power)
+                parts.append(solver.losses(power, steps, rows.take(held).less(mean)))
+                pairs += [(power, step) for step in steps]
+            tables.append(torch.cat(parts))
+            tried.append(pairs)
+        variance = spread.square()  # every output counts as if it had their mean variance
+        losses = torch.stack(tables).mean(0) * (variance.mean() / variance).where(variance > 0, 1)
+        path = np.array(tried, float).mean(0).T.copy()
+        path[0] = [power for power, _ in tried[0]]
+        self.validation_path_ = dict(zip(self.validation_path_, (*path, untensor(losses.sum(1)))))
+        power = tried[0][choose(losses)[0]][0]
+        (at,) = (path[0] == power).nonzero()
+        return power, [tried[0][at[row]][1] for row in choose(losses[at])[1]]
+
+    def _advise(self, rows: Rows) -> None:
+        """Warn of a model that the settings, and not the data, have made poor."""
+        size = float(rows.spread.max())
+        if not self._centres_y:
+            self._warn_of_offset(rows, "set center_y=True")
+        if self.steps == "theory" and size:
+            far_smaller = self.target_norm == 1 and size < 0.01
+            if self.steps_ == 0 or size > 3 * self.target_norm or far_smaller:
+                warn(
+                    f"steps='theory' stopped at step {self.steps_:,}, for a target of RKHS norm "
+                    f"{self.target_norm:g}, while y has a spread of {size:.3g}; set target_norm "
+                    "in the units of y, or use steps='auto'"
+                )
+        elif self.steps == "auto" and self.steps_ == 0 and size:
+            warn(
+                "validation chose 0 steps, so the model predicts a constant: X shows no signal "
+                "for y, or there are too few rows to find it; set steps to fit regardless"
+            )
+        limited = self.solver != "spectral" and isinstance(self.steps, str)
+        if limited and self.steps_ == self.max_steps:
+            advice = "raise it, or use solver='spectral'"
+            warn(f"training stopped at max_steps; {advice}", ConvergenceWarning)
+        elif self.steps_ and not isinstance(self.steps, str) and size:
+            reach = self.lr_ * self.steps_ * self.eigenvalues_[0]
+            if reach < 1e-3 and self.solver == "spectral":
+                warn(f"at lr = {self.lr_:.3g}, these steps learn almost nothing; use lr=None")
 
     @torch.no_grad()
     def predict(self, X: Any) -> np.ndarray:
         """Predictions of shape (n,) or (n, outputs), in float64."""
         inputs, basis = self._points(self._read_fitted(X), "X"), self._tensor(self.basis_)
-        features = (
-            partial(relu_kernel, Y=basis)
-            if self.infinite_width_
-            else partial(relu_features, W=basis)
-        )
-        return untensor(read_out(features, inputs, self._tensor(self.weights_))) + self.intercept_
+        kernel, weights = self._kernel(), self._tensor(self.weights_)
+        return untensor(read_out(lambda x: kernel(x, basis), inputs, weights)) + self.intercept_

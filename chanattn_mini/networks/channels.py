@@ -7,6 +7,7 @@ from torch import Tensor
 
 from .._core.checks import Array, as_count, as_points, as_real, as_targets, as_tensor
 from .._core.devices import cast, double
+from .._core.repeats import alike, merge
 from ..theory.harmonics import cosine_blocks, harmonic_dims, recurrence
 
 
@@ -68,7 +69,8 @@ def degree_energies(X: Array, y: Array, max_degree: int) -> Energies:
     """An unbiased score: N(d, ℓ) times the mean of y_i y_j P_ℓ(⟨x_i, x_j⟩) over pairs i ≠ j.
 
     This is the book's, not the paper's. It assumes uniform inputs, needs no first layer, and
-    can be negative. The standard error is that of a U-statistic.
+    can be negative. The standard error is that of a U-statistic. Repeated inputs count once, with
+    their mean response, since a row paired with its copy would pass for signal in every degree.
 
     >>> from chanattn_mini import sample_sphere
     >>> X = sample_sphere(4000, 4, seed=0)
@@ -77,9 +79,11 @@ def degree_energies(X: Array, y: Array, max_degree: int) -> Energies:
     """
     given = as_points(X, "X")
     inputs, L = double(given), as_count(max_degree, "max_degree")
-    targets, (n, d) = as_targets(y, "y", inputs, ()), given.shape
+    column = as_targets(y, "y", inputs, ())[:, None]
+    inputs, column, _ = merge(alike(inputs), inputs, column, inputs.new_ones(len(inputs)))
+    targets, (n, d) = column[:, 0], inputs.shape
     if n < 2:
-        raise ValueError("X needs at least 2 rows, to form a pair")
+        raise ValueError("X needs at least 2 rows that differ, to form a pair")
     sums, squares = inputs.new_empty(2, L + 1, n)  # over j ≠ i, of the terms and their squares
     for rows, t in cosine_blocks(inputs, inputs):
         for degree, P in enumerate(recurrence(t, d, L)):

@@ -2,7 +2,8 @@
 
 A degree enters when an F test finds it in the residual and the leave-one-out error falls. Strong
 degrees are thus removed before weak ones are judged, and neither the scale of y nor the noise
-level matters. Degrees too large for least squares are judged by `degree_energies` instead.
+level matters. The constant is always fitted, so y's offset does not matter either. Degrees too
+large for least squares are judged by `degree_energies` instead.
 """
 
 import math
@@ -57,8 +58,11 @@ class _Fit(NamedTuple):
 class DegreeSelector:
     """Orthonormal harmonics on the float64 unit vectors ``X``, ready to select for any y."""
 
-    def __init__(self, X: Tensor, max_degree: int) -> None:
+    def __init__(self, X: Tensor, max_degree: int, weights: Tensor | None = None) -> None:
         self.X, self.max_degree, (n, d) = X, max_degree, X.shape
+        w = X.new_ones(n) if weights is None else weights.clamp(max=10 * weights.mean())
+        self.root = (w / w.mean()).sqrt()  # capped, lest a few heavy rows be all the evidence
+        self.inflation = float((self.root**4).mean())  # of variances, by uneven weights (Kish)
         dims = {degree: harmonic_dim(d, degree) for degree in range(max_degree + 1)}
         dims = {degree: N for degree, N in dims.items() if N <= min(n / 2, LARGEST_BASIS)}
         total = sum(dims.values())
@@ -71,6 +75,8 @@ class DegreeSelector:
             self.Z[:, self.span[degree]] = (
                 harmonic_sum(X, points, one_degree(degree)) @ root * N**0.5
             )
+        self.Z[:, 0] = 1
+        self.Z *= self.root[:, None]
         self.gram = self.Z.T @ self.Z
         self.gram.diagonal().add_(1e-10 * n)  # inputs on a curve make the harmonics dependent
 
@@ -111,9 +117,11 @@ class DegreeSelector:
             parts = self._whitened(fit, move)[0] if longest is None else longest[:added]
             gain, free = float(parts.square().sum()), fit.free - added
             noise = max(rss - gain, ROUNDING * len(self.Z)) / free
-            if stats.f.sf(gain / added / noise, added, free) < level:
+            if stats.f.sf(gain / added / (noise * self.inflation), added, free) < level:
                 passed.append((noise / free, move))  # ranked by generalised cross-validation
-        return [move for _, move in sorted(passed)]
+        # On a regular design a high degree can equal a low one. The lower wins such a tie.
+        tie = min(passed, default=(0.0,))[0] + 1e-8 * rss / fit.free**2
+        return [move for _, move in sorted((max(score, tie), move) for score, move in passed)]
 
     def _blocks(self, fit: _Fit, kept: list[int]) -> dict[int, tuple[Tensor, Tensor]]:
         """Each kept degree's coefficients, and their covariance for unit noise."""
@@ -122,8 +130,9 @@ class DegreeSelector:
         return {k: (fit.beta[at], inverse[at][:, at]) for k, at in zip(kept, places)}
 
     def _stepwise(self, y: Tensor, level: float) -> list[int]:
-        kept: list[int] = []
-        fit, error = self._fit(y, kept), 1.0
+        kept = [0]
+        fit = self._fit(y, kept)
+        error = self._leave_one_out(fit)
         while float(fit.residual.square().mean()) > ROUNDING:
             options = (
                 move for runs in (False, True) for move in self._moves(fit, kept, level, runs)
@@ -135,11 +144,12 @@ class DegreeSelector:
                     break
             else:
                 break
-        while kept:  # drop what rode in on a run, or stood in for a degree that came later
+        while len(kept) > 1:  # drop what rode in on a run, or stood in for a degree that came later
             noise, chance = self._noise(fit), {}
             for degree, (beta, covariance) in self._blocks(fit, kept).items():
                 statistic = float(beta @ torch.linalg.solve(covariance, beta)) / len(beta) / noise
                 chance[degree] = stats.f.sf(statistic, len(beta), fit.free)
+            del chance[0]
             weakest = max(chance, key=lambda degree: (chance[degree], degree))
             if chance[weakest] < level:
                 break
@@ -147,20 +157,23 @@ class DegreeSelector:
             fit = self._fit(y, kept)
         return sorted(kept)
 
-    @staticmethod
-    def _noise(fit: _Fit) -> float:
-        return max(float(fit.residual.square().sum()) / fit.free, ROUNDING)
+    def _noise(self, fit: _Fit) -> float:
+        return max(self.inflation * float(fit.residual.square().sum()) / fit.free, ROUNDING)
 
     def select(self, y: Tensor, false_alarm: float) -> Selection:
         """Select for one output. Pure noise keeps a degree with a chance near ``false_alarm``."""
         energy, error = y.new_zeros(2, self.max_degree + 1)
+        mean = y[0] + ((y - y[0]) * self.root**2).mean()
+        y = (y - mean) * self.root
         if not y.any():
-            return Selection([], energy, error)
+            energy[0] = mean**2
+            return Selection([0] if mean else [], energy, error)
         scale = y.abs().max() * (y / y.abs().max()).square().mean().sqrt()
         y, level = y / scale, false_alarm / (self.max_degree + 1)
         kept = self._stepwise(y, level)
         fit = self._fit(y, kept)
         blocks, noise = self._blocks(fit, kept), self._noise(fit)
+        blocks[0] = constant, variance = blocks[0][0] + mean / scale, blocks[0][1]
         for degree, columns in self.span.items():  # the others, as if each were added alone
             if degree not in kept and len(columns) <= fit.free - SPARE_ROWS:
                 parts, factor = self._whitened(fit, [degree])
@@ -172,9 +185,13 @@ class DegreeSelector:
             error[degree] = torch.maximum(4 * noise * beta @ C @ beta - null, null).sqrt()
         if large := [degree for degree in range(self.max_degree + 1) if degree not in blocks]:
             some = slice(None, None, math.ceil(len(y) / MOST_PAIRED_ROWS))
-            paired = degree_energies(self.X[some], fit.residual[some], self.max_degree)
+            paired = degree_energies(
+                self.X[some], (fit.residual * self.root)[some], self.max_degree
+            )
             lost = (len(y) / fit.free) ** 2  # the fit absorbed this much of the other degrees
             energy[large], error[large] = paired.energy[large] * lost, paired.error[large] * lost
             bar = max(4.0, stats.norm.isf(level))  # the score's tail is heavier than a Gaussian's
             kept += [k for k in large if energy[k] > max(bar * float(error[k]), 100 * ROUNDING)]
+        if float(constant**2 / variance) < noise * stats.chi2.isf(level, 1):
+            kept.remove(0)
         return Selection(sorted(kept), energy * scale**2, error * scale**2)

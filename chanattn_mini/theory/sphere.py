@@ -75,13 +75,13 @@ def from_lat_lon(lat: Array, lon: Array) -> Tensor:
     """
     north = as_tensor(lat, "lat")
     east = as_tensor(lon, "lon", north)
-    if (north.abs() > 90).any():
+    if (north.abs() > 90 + 1e-4).any():  # a grid's last value may overshoot by rounding
         raise ValueError(
-            f"lat must lie between -90 and 90 degrees, but reaches ±{float(north.abs().max()):g}; "
-            "are lat and lon swapped?"
+            f"lat must lie between -90 and 90 degrees, but reaches "
+            f"±{float(north.abs().max()):.7g}; are lat and lon swapped?"
         )
     try:
-        north, east = torch.broadcast_tensors(north.deg2rad(), east.deg2rad())
+        north, east = torch.broadcast_tensors(north.clamp(-90, 90).deg2rad(), east.deg2rad())
     except RuntimeError:
         raise ValueError(
             f"lat and lon must broadcast; got shapes {tuple(north.shape)} and {tuple(east.shape)}"

@@ -42,8 +42,8 @@ def test_oversized_requests_are_refused_with_a_remedy():
     with ca.memory_budget("8GB"):
         with pytest.raises(MemoryError, match="needs 160 GB.*budget is 8 GB"):
             ca.relu_kernel(X)
-        with pytest.raises(MemoryError, match=r"needs 1.6 TB.*width=2000.*memory_budget\('1.62 TB"):
-            ca.XCARegressor().fit(X, X[:, 0])
+        with pytest.raises(MemoryError, match=r"needs 1.6 TB.*memory_budget\('1.62 TB"):
+            ca.XCARegressor(landmarks=None).fit(X, X[:, 0])
         assert (
             ca.XCARegressor(30, attention_power=0, steps=500).fit(X, X[:, 0]).score(X, X[:, 0])
             > 0.9

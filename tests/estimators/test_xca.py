@@ -1,8 +1,12 @@
+import pickle
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
+from sklearn.base import clone
+from sklearn.datasets import load_diabetes
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import KFold, cross_val_score
 
@@ -88,3 +92,75 @@ def test_lift_keeps_lengths_and_ignores_units(Model):
 def test_errors(Model, call, message):
     with pytest.raises(ValueError, match=message):
         call(Model)
+
+
+def gaussian(A, B):
+    return (-torch.cdist(A, B).square()).exp()
+
+
+@pytest.mark.parametrize("center", [False, True])
+@pytest.mark.parametrize("Q", [None, 2 * OTHER], ids=["alone", "unlabelled"])
+@pytest.mark.parametrize("landmarks", [None, 40])
+def test_any_kernel_is_descent_on_its_attended_features(Model, center, Q, landmarks):
+    def features(points):
+        return torch.cat([points, points.square(), points.cos()], 1)
+
+    F = features(3 * X if Q is None else torch.cat([3 * X, Q]))
+    F = F - F.mean(0) * center
+    A = F.T @ F / len(F)
+    A = A / torch.linalg.matrix_norm(A, 2) if center else A
+    H, a = features(3 * X) @ A, torch.zeros(12).double()
+    for _ in range(300):
+        a += 1e-4 * H.T @ (y - H @ a) / 70
+    model = Model(attention_power=1, steps=300, lr=1e-4, lift=False, center=center)
+    model.set_params(kernel=lambda P, R: features(P) @ features(R).T, landmarks=landmarks)
+    found = model.fit(3 * X, y, Q=Q).predict(OTHER)
+    assert model.landmarks_ == landmarks
+    np.testing.assert_allclose(found, features(OTHER) @ A @ a, atol=1e-8)
+
+
+def test_a_kernel_is_validated_and_pickled_but_not_saved(Model, tmp_path):
+    model = Model(kernel=gaussian).fit(X, y, Q=OTHER)
+    assert pickle.loads(pickle.dumps(model)).score(OTHER, 1 + OTHER[:, 0]) > 0.95
+    with pytest.raises(TypeError, match="pickle"):
+        ca.save(model, tmp_path / "model")
+
+
+@pytest.mark.parametrize(("width", "solver"), [(40, "spectral"), (200, "spectral"), (40, "gd")])
+def test_centred_attention_is_the_centred_network(Model, width, solver):
+    W0 = ca.sample_weights(width, 4, seed=0, dtype=torch.float64)
+    net = ca.XCANetwork(W0, torch.cat([X, OTHER]), power=0.5, center=True)
+    ca.train(net, X, y, steps=50, lr=1, freeze_first_layer=solver == "spectral")
+    model = Model(width, attention_power=0.5, center=True, steps=50, lr=1, solver=solver)
+    np.testing.assert_allclose(model.fit(X, y, OTHER).predict(OTHER), net(OTHER).detach(), 1e-7)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_the_refit_runs_at_the_validated_rate(Model):
+    table, target = load_diabetes(return_X_y=True)
+    model = Model(100, solver="gd", attention_power=1, max_steps=300)
+    with mock.patch("chanattn_mini.estimators.solvers.train", wraps=ca.train) as train:
+        model.fit(table[:300], target[:300])
+    *_, validation, refit = train.call_args_list
+    assert "eval_data" in validation.kwargs and refit.kwargs["lr"] == model.lr_
+    again = clone(model).set_params(lr=model.lr_).fit(table[:300], target[:300])
+    np.testing.assert_allclose(again.validation_path_["loss"], model.validation_path_["loss"])
+    assert model.score(table[300:], target[300:]) > 0.3
+
+
+@pytest.mark.parametrize("steps", [100, "theory"])
+def test_sgd_needs_no_room_for_the_closed_form(Model, steps):
+    points = ca.sample_sphere(600, 4, seed=0)
+    model = Model(600, attention_power=0, steps=steps, solver="sgd", noise=0.2)
+    with ca.memory_budget("4MB"):
+        assert model.fit(points, points[:, 0]).score(points, points[:, 0]) > 0.9
+        with pytest.raises(MemoryError):
+            model.set_params(solver="spectral").fit(points, points[:, 0])
+
+
+def test_landmarks_step_in_where_the_exact_kernel_is_too_large(Model, monkeypatch):
+    monkeypatch.setattr("chanattn_mini.estimators.xca.MOST_EXACT_ROWS", 80)
+    monkeypatch.setattr("chanattn_mini.estimators.xca.LANDMARKS", 50)
+    exact, large = Model().fit(X, y), Model().fit(X, y, Q=OTHER)
+    assert exact.landmarks_ is None and large.landmarks_ == len(large.basis_) == 50
+    assert large.score(OTHER, 1 + OTHER[:, 0]) > 0.95

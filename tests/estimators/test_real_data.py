@@ -1,0 +1,206 @@
+"""Data as people have them: with units, offsets, repeats, designs, weights, masks and dates."""
+
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.datasets import load_diabetes
+from sklearn.metrics import r2_score
+from sklearn.model_selection import GroupKFold, KFold
+
+import chanattn_mini as ca
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore:the inputs are far from")
+BOTH = pytest.mark.parametrize("Model", [ca.XCARegressor, ca.HarmonicRegressor])
+TABLE, PROGRESS = load_diabetes(return_X_y=True)
+
+
+def sphere(n, seed=0, noise=0.0, energies=None):
+    X = ca.sample_sphere(n, 3, seed=seed).double().numpy()
+    X /= np.linalg.norm(X, axis=1, keepdims=True)
+    f = ca.harmonic_target(3, energies or {1: 1, 3: 1}, seed=0)(X).numpy()
+    return X, f + noise * np.random.default_rng(seed).normal(size=n)
+
+
+@BOTH
+@settings(max_examples=8)
+@given(st.integers(0, 99), st.integers(-20, 20), st.floats(-1e7, 1e7), st.booleans())
+def test_units_and_offsets_do_not_matter(Model, seed, decade, shift, alone):
+    X, y = sphere(120, seed, 0.2)
+    y = y[:, None] if alone else np.column_stack([y, X[:, 0] + 0.5 * np.cos(99 * y)])
+    scale, offset = np.array([-(10.0**decade), 1]), np.array([shift * 10.0**decade, 0])
+    scale, offset = scale[: y.shape[1]], offset[: y.shape[1]]
+    plain, moved = (Model(random_state=0).fit(X, v).predict(X) for v in (y, y * scale + offset))
+    np.testing.assert_allclose((moved - offset) / scale, plain, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:training stopped")
+def test_real_training_ignores_units_too():
+    X, y = sphere(60, noise=0.3)
+    model = ca.XCARegressor(40, solver="gd", attention_power=0, max_steps=20, random_state=0)
+    plain, moved = (model.fit(X, v).predict(X) for v in (y, 1e4 * y + 1e6))
+    np.testing.assert_allclose((moved - 1e6) / 1e4, plain, atol=1e-8)
+
+
+@BOTH
+def test_a_loud_useless_output_harms_no_other(Model):
+    (X, y), (X_test, f) = sphere(300, energies={1: 1, 2: 1}), sphere(300, 1, energies={1: 1, 2: 1})
+    noise = 1000 * np.random.default_rng(5).normal(size=(2, 300))
+    model = Model(random_state=0).fit(X, np.column_stack([y, noise[0]]))
+    first, second = model.predict(X_test).T
+    assert r2_score(f, first) > 0.99 and r2_score(noise[1], second) > -0.15
+    assert isinstance(model.steps_, int | float) and model.steps_ == max(model.output_steps_)
+
+
+def test_a_large_offset_hides_no_degree():
+    X, y = sphere(800)
+    model = ca.HarmonicRegressor().fit(X, y + 1e7)
+    assert model.degrees_ == [0, 1, 3] and model.score(X, y + 1e7) > 0.9999
+
+
+@pytest.mark.parametrize(
+    ("model", "X", "y", "message"),
+    [
+        (ca.XCARegressor(steps="theory"), TABLE, PROGRESS, "step 0.*target_norm"),
+        (ca.XCARegressor(steps="theory"), TABLE, PROGRESS / 1e6, "target_norm"),
+        (ca.XCARegressor(), np.eye(6), np.eye(6), "chose 0 steps"),
+        (ca.XCARegressor(steps=5, lr=1, attention_power=30), TABLE, PROGRESS, "almost nothing"),
+        (ca.XCARegressor(steps=5, attention_power=1), np.eye(3), [100, 101, 99], "center_y"),
+        (ca.HarmonicRegressor(steps=5), sphere(99)[0], sphere(99)[1] + 1e3, "mean dwarfs"),
+        (ca.HarmonicRegressor(1), sphere(99)[0], 1 + sphere(99, 1)[1], "predicts a constant"),
+        (ca.XCARegressor(), TABLE, np.r_[9.97e36, PROGRESS[1:]], r"of y holds 9.97e\+36"),
+        (ca.XCARegressor(), np.r_[TABLE[:1] - 9999, TABLE[1:]], PROGRESS, "0 of X holds -9998"),
+        (ca.XCARegressor(cv=KFold(2)), [*TABLE[:50]] * 2, [*PROGRESS[:50]] * 2, "are copies"),
+    ],
+)
+def test_a_poor_model_is_announced_at_the_call(model, X, y, message):
+    with pytest.warns(UserWarning) as caught:
+        model.fit(X, y)
+    assert any(re.search(message, str(warning.message)) for warning in caught)
+    assert {warning.filename for warning in caught} == {__file__}
+
+
+@pytest.mark.parametrize("trip", [np.float64, np.float32])
+@pytest.mark.parametrize("steps", ["auto", "theory"])
+def test_copies_do_not_leak(trip, steps):
+    X, y = TABLE[:300], PROGRESS[:300] / 100
+    model = ca.XCARegressor(steps=steps, random_state=0)
+    once = model.fit(X, y).predict(TABLE[300:])
+    model.fit(np.vstack([X, X.astype(trip), X]), np.concatenate([y, y.astype(trip), y]))
+    np.testing.assert_allclose(model.predict(TABLE[300:]), once, atol=1e-5)
+
+
+@pytest.mark.parametrize("trip", [np.float32, lambda X: X.round(6)])
+def test_rounded_repeats_are_no_signal(trip):
+    X, y = sphere(200, noise=1, energies=[0])
+    twice = np.vstack([X, trip(X)]), np.tile(y, 2)
+    with pytest.warns(UserWarning, match="no degree was kept"):
+        ca.HarmonicRegressor(false_alarm=1e-3).fit(*twice)
+    np.testing.assert_allclose(ca.degree_energies(*twice, 5)[0], ca.degree_energies(X, y, 5)[0])
+
+
+@BOTH
+@pytest.mark.parametrize("noise", [0, 0.1])
+@pytest.mark.parametrize("count", [3, 4, 7, 12, 24, 100])
+def test_a_few_angles_with_many_rows(Model, count, noise):
+    angle = 2 * np.pi * np.arange(400) / count
+    X, f = np.column_stack([np.cos(angle), np.sin(angle)]), 5 + np.cos(angle)
+    y = f + noise * np.random.default_rng(0).normal(size=400)
+    strict = {"false_alarm": 1e-5} if Model is ca.HarmonicRegressor else {}
+    model = Model(random_state=0, **strict).fit(X, y)
+    assert model.score(X, f) > 0.99 and getattr(model, "degrees_", [0, 1]) == [0, 1]
+
+
+def test_equal_rows_of_a_discrete_table_are_separate_draws():
+    random = np.random.default_rng(0)
+    X = random.integers(2, size=(600, 5))
+    chance = 0.1 + 0.8 * (X.sum(1) % 2)  # parity, which no other cell of the table reveals
+    assert (
+        ca.XCARegressor(random_state=0).fit(X, random.random(600) < chance).score(X, chance) > 0.8
+    )
+
+
+@BOTH
+def test_two_rows(Model):
+    np.testing.assert_allclose(Model().fit(np.eye(3)[:2], [5, 5]).predict(np.eye(3)), 5)
+
+
+def test_many_columns_need_no_square_of_them():
+    X = ca.sample_sphere(40, 200_000, seed=0)  # a d × d matrix would take 320 GB
+    assert ca.HarmonicRegressor().fit(X, np.full(40, 2.0)).degrees_ == [0]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    "model",
+    [
+        ca.XCARegressor(lift=True),
+        ca.XCARegressor(steps="theory"),
+        ca.XCARegressor(30, center=True),
+        ca.XCARegressor(30, attention_power=1, steps=50, solver="gd"),
+        ca.HarmonicRegressor(),
+        ca.HarmonicRegressor(4, selection="paper", epsilon0=0.2, width=30),
+    ],
+)
+def test_a_whole_weight_is_that_many_rows(model):
+    (X, y), w = sphere(150, noise=0.3), np.random.default_rng(0).integers(4, size=150)
+    y[w == 0] = 1e9
+    extra = {"Q": sphere(20, 1)[0]} if isinstance(model, ca.XCARegressor) else {}
+    model.set_params(random_state=0)
+    repeated = model.fit(X.repeat(w, 0), y.repeat(w), **extra).predict(X)
+    assert repeated.std() > 0.01
+    np.testing.assert_allclose(model.fit(X, y, sample_weight=w, **extra).predict(X), repeated, 1e-5)
+
+
+def test_area_weights_make_a_grid_uniform(recwarn):
+    lat, lon = np.meshgrid(np.arange(-90, 90.1, 3), np.arange(0, 360, 10))
+    X, area = ca.from_lat_lon(lat, lon).reshape(-1, 3).numpy(), np.cos(np.radians(lat)).ravel()
+    model = ca.HarmonicRegressor(2).fit(X, X[:, 2] ** 6, sample_weight=area)
+    np.testing.assert_allclose(model.energies_, [1 / 49, 0, (10 / 21) ** 2 / 5], atol=5e-4)
+    assert not any("uniform" in str(warning.message) for warning in recwarn)
+
+
+@pytest.mark.parametrize("cv", [5, GroupKFold(5)])
+def test_groups_stay_together(cv):
+    random, patient = np.random.default_rng(0), np.arange(240) // 4
+    X = random.normal(size=(60, 5))[patient] + 0.01 * random.normal(size=(240, 5))
+    y = X[:, 0] + random.normal(size=60)[patient]
+    leaky = ca.XCARegressor(random_state=0).fit(X, y)
+    model = ca.XCARegressor(cv=cv, random_state=0).fit(X, y, groups=patient.astype(str))
+    assert leaky.validation_path_["loss"].min() < 0.3 < 0.6 < model.validation_path_["loss"].min()
+
+
+DAYS = np.datetime64("2020-01-01") + np.arange(4)
+
+
+@BOTH
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"y": np.ma.masked_equal([1, 2, 3, -999], -999)}, "y has 1 masked"),
+        ({"X": np.ma.masked_equal(np.eye(4), 1)}, "X has 4 masked"),
+        ({"sample_weight": np.ma.masked_equal([1, 1, 1, 9], 9)}, "sample_weight has 1 masked"),
+        ({"X": np.column_stack([DAYS, DAYS])}, "X holds dates"),
+        ({"X": pd.DataFrame({"t": pd.to_datetime(DAYS, utc=True), "u": 1.0})}, "X holds dates"),
+        ({"y": DAYS - DAYS[0]}, "y holds dates or durations"),
+        ({"y": [1, 2, 3, pd.NaT]}, "y holds dates"),
+        ({"sample_weight": [1, 1, 1, -1]}, "must not be negative"),
+    ],
+)
+def test_what_is_not_plain_numbers_is_refused(Model, arguments, message):
+    with pytest.raises(ValueError, match=message):
+        Model().fit(**{"X": np.eye(4), "y": np.arange(4)} | arguments)
+
+
+def test_functions_refuse_masks_too_and_take_awkward_plain_arrays():
+    with pytest.raises(ValueError, match="X has 3 masked"):
+        ca.relu_kernel(np.ma.masked_equal(np.eye(3), 1))
+    np.testing.assert_allclose(ca.from_lat_lon(90 + 1e-12, 0), [0, 0, 1], atol=1e-15)
+    X, y = sphere(60)
+    row = X[:1][::-1]
+    assert ca.relu_kernel(np.ma.masked_array(row)) == ca.relu_kernel(row) == pytest.approx(0.5)
+    model = ca.XCARegressor().fit(X, y)
+    assert model.predict(row) == model.predict(X[:1])
