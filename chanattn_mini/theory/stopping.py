@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -9,8 +10,22 @@ from .._core.checks import Array, as_count, as_real, as_tensor
 from .._core.devices import cast, double
 
 
-def _spectrum(eigenvalues: Array, multiplicities: Array | None) -> tuple[Tensor, Tensor, Tensor]:
-    """The input as a tensor, then its values in falling order and their counts, in float64."""
+def as_steps(steps: Array, like: Tensor) -> Tensor:
+    """One step or a list of them, in float64 so that ``math.inf`` can be among them."""
+    try:
+        given = steps.cpu() if isinstance(steps, Tensor) else steps
+        t = torch.from_numpy(np.array(np.asarray(given), dtype=np.float64))
+    except (TypeError, ValueError):
+        raise TypeError(f"steps must be a whole number or a list of them; got {steps!r}") from None
+    if t.ndim > 1 or t.numel() == 0 or not ((t >= 0) & (t == t.round())).all():
+        raise ValueError(f"steps must be whole numbers, at least 0, or inf; got {steps!r}")
+    return t.to(like.device)
+
+
+def checked_spectrum(
+    eigenvalues: Array, multiplicities: Array | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The input as a tensor, then its values and their counts, in float64."""
     given = as_tensor(eigenvalues, "eigenvalues")
     if given.ndim != 1 or len(given) == 0:
         raise ValueError(f"eigenvalues must be a non-empty vector; got shape {tuple(given.shape)}")
@@ -24,7 +39,13 @@ def _spectrum(eigenvalues: Array, multiplicities: Array | None) -> tuple[Tensor,
             raise ValueError(
                 f"multiplicities must be {len(values)} non-negative numbers, one per eigenvalue"
             )
-    values, order = values.clamp(min=0).sort(descending=True)
+    return given, values.clamp(min=0), counts
+
+
+def _spectrum(eigenvalues: Array, multiplicities: Array | None) -> tuple[Tensor, Tensor, Tensor]:
+    """`checked_spectrum`, in falling order."""
+    given, values, counts = checked_spectrum(eigenvalues, multiplicities)
+    values, order = values.sort(descending=True)
     return given, values, counts[order]
 
 
