@@ -5,10 +5,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._core.checks import make_generator
+from .._core.checks import check_choice, make_generator
 from ..networks.spectral import SpectralPath
 from ..theory.sphere import sample_sphere, sample_weights
 from ..theory.stopping import stopping_time
+
+MODELS = ("vanilla", "attention")
+
+
+def attention_power(model: str) -> int:
+    """The power of A in the model of this name."""
+    check_choice(model, "model", MODELS)
+    return MODELS.index(model)
 
 
 class Draws:
@@ -32,6 +40,14 @@ class Draws:
         """Standard normal numbers."""
         values = torch.randn(shape, generator=self.generator, dtype=torch.float64)
         return values.to(self.dtype).to(self.device)
+
+
+def whole_numbers(text: str, name: str, example: str, count: int | None = None) -> list[int]:
+    """Read an option such as ``"5, 500"``, which keeps several numbers on one axis of a grid."""
+    parts = str(text).split(",")
+    if not all(part.strip().isdecimal() for part in parts) or count not in (None, len(parts)):
+        raise ValueError(f"{name} must be text of the form {example!r}; got {text!r}")
+    return [int(part) for part in parts]
 
 
 def rule_steps(path: SpectralPath, noise: float, norm: float) -> dict[str, int]:

@@ -7,16 +7,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._core.checks import check_choice
 from .._core.linalg import psd_eigh
 from ..networks.spectral import log_steps, spectral_path
 from ..theory.kernels import attention_kernel, relu_kernel
 from ..theory.stopping import critical_radius
 from ..theory.targets import interpolation_target
-from .common import Draws, rule_steps
+from .common import Draws, attention_power, rule_steps
 from .runner import study
 
 # name: the smoothness s, and the lowest degree. Each target has unit L² norm.
 TARGETS = {"smooth": (3, 0), "no constant": (3, 1), "rough": (1, 2)}
+INPUTS = ("uniform", "skewed")
 RULES = ("printed", "norm_aware", "validation", "oracle")
 STEPS = log_steps(1e16, 6)
 
@@ -25,10 +27,9 @@ Target = tuple[Callable[[Tensor], Tensor], Callable[[float], float]]  # f, and s
 
 def draw_inputs(draws: Draws, inputs: str, n: int, d: int) -> Tensor:
     """Uniform points, or "skewed": a shifted and stretched Gaussian, normalised."""
+    check_choice(inputs, "inputs", INPUTS)
     if inputs == "uniform":
         return draws.sphere(n, d)
-    if inputs != "skewed":
-        raise ValueError(f"inputs must be 'uniform' or 'skewed'; got {inputs!r}")
     points = draws.normal(n, d)
     points[:, 0] += 1.5
     points[:, 1] *= 2
@@ -92,12 +93,13 @@ def rates(
     ``risk`` and ``step`` are indexed by target, then rule, and average ``repeats`` draws of the
     noise. Uniform inputs use eq. (4); skewed ones use eq. (5) with N fresh points.
     """
+    power = attention_power(model)
+    check_choice(inputs, "inputs", INPUTS)
     shared = Draws(seed, "rates", inputs, device=device)
     own = Draws(seed, "rates", inputs, n, device=device)
     targets = [_target(shared, inputs, d, *spec) for spec in TARGETS.values()]
     X_test, X = draw_inputs(shared, inputs, 2000, d), draw_inputs(own, inputs, n, d)
     Q = None if inputs == "uniform" else draw_inputs(shared, inputs, N, d)
-    power = int(model == "attention")
     kernel = partial(attention_kernel, Q=Q, power=power)
     clean, f_test = (torch.stack([f(x) for f, _ in targets], 1)[..., None] for x in (X, X_test))
     y = (clean + noise * own.normal(n, len(targets), repeats)).flatten(1)

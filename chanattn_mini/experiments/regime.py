@@ -10,6 +10,7 @@ from ..networks.modules import XCANetwork
 from ..networks.spectral import log_steps, spectral_path
 from ..networks.training import train
 from ..theory.stopping import stopping_time
+from .common import attention_power
 from .runner import study
 from .synthetic import first_layer, linear_task
 
@@ -35,9 +36,10 @@ def regime(
     The path uses η = 1 for the vanilla network and 200 for attention, both below the stable
     limit. ``gap_at_stop`` comes from a run of its own, at η = 0.9 up to eq. (14)'s T̂.
     """
+    power = attention_power(model)
     X, y, X_test, f_test = linear_task(seed, n, d, 1.0, device)
     W0, Q = first_layer(seed, width, N, d, device)
-    power, lr = (1, 200.0) if model == "attention" else (0, 1.0)
+    lr = 200.0 if power else 1.0
 
     def gap(real: Tensor, frozen: Tensor) -> Tensor:
         return (real - frozen).norm() / frozen.norm()

@@ -8,15 +8,11 @@ from torch import Tensor
 
 from ..estimators.harmonic import HarmonicRegressor
 from ..networks.channels import channel_scores, degree_energies
-from .common import Draws
+from .common import Draws, whole_numbers
 from .recovery import polynomial_task
 from .runner import study
 
 SIZES = ["5, 500", "10, 1000", "10, 3000", "20, 2000"]  # d, n
-
-
-def _numbers(text: str) -> list[int]:
-    return [int(part) for part in text.split(",")]
 
 
 def quiet_fit(X: Tensor, y: Tensor, max_degree: int) -> HarmonicRegressor:
@@ -34,7 +30,8 @@ def selection(
     seed: int, size: str, degrees: str, *, max_degree: int, device: torch.device
 ) -> dict[str, Any]:
     """Exact recovery by Algorithm 1, the unbiased score and stepwise selection; size is "d, n"."""
-    (d, n), truth = _numbers(size), _numbers(degrees)
+    d, n = whole_numbers(size, "size", "d, n", 2)
+    truth = sorted(set(whole_numbers(degrees, "degrees", "0, 1, 2")))
     X, y, _, _, draws = polynomial_task(seed, n, d, truth, 0.5, device)
     unbiased, model = degree_energies(X, y, max_degree), quiet_fit(X, y, max_degree)
     kept = {
@@ -52,7 +49,7 @@ def selection(
 )
 def false_alarms(seed: int, size: str, *, max_degree: int, device: torch.device) -> dict[str, Any]:
     """Whether stepwise selection keeps any degree of pure noise, Gaussian or heavy-tailed."""
-    d, n = _numbers(size)
+    d, n = whole_numbers(size, "size", "d, n", 2)
     draws = Draws(seed, "false alarms", size, device=device)
     X = draws.sphere(n, d)
     student = draws.normal(n) / draws.normal(n, 3).square().mean(1).sqrt()
