@@ -53,3 +53,19 @@ def log_slope(x: np.ndarray, values: np.ndarray) -> Estimate:
 def exact_recovery(scores: np.ndarray, epsilon0: float = 1 / 3, top: int = 2) -> np.ndarray:
     """Whether Algorithm 1 keeps degrees 0 to ``top`` and no other; degrees are the last axis."""
     return ((scores >= 2 * epsilon0) == (np.arange(scores.shape[-1]) <= top)).all(-1)
+
+
+def rows_needed(n: np.ndarray, risks: np.ndarray, target: float) -> np.ndarray:
+    """The n from which the median of (seeds, cases, len(n)) risks stays under ``target``, by case.
+
+    It is interpolated on log scales, and NaN if no run got there. A NaN risk is a run not made.
+    """
+    needed = []
+    for curve in np.median(risks, 0):
+        sizes, curve = np.log(n[np.isfinite(curve)]), np.log(curve[np.isfinite(curve)] / target)
+        last = max(np.flatnonzero(curve > 0), default=0)
+        if last + 1 >= len(curve):
+            needed.append(np.nan)
+        else:
+            needed.append(np.interp(0, curve[[last + 1, last]], sizes[[last + 1, last]]))
+    return np.exp(needed)

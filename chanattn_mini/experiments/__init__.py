@@ -6,11 +6,14 @@ from .._core.checks import check_choice
 from .._core.files import PathLike
 from .._core.records import Record
 from . import (  # noqa: F401  (importing a study registers it)
+    advantage,
     baselines,
+    end_to_end,
     images,
     kernel_error,
     minimax,
     powers,
+    proof,
     rates,
     readings,
     recovery,
@@ -20,6 +23,7 @@ from . import (  # noqa: F401  (importing a study registers it)
     spectra,
     synthetic,
     tables,
+    worst_case,
 )
 from .runner import SCALES, STUDIES, load_record, run_study
 

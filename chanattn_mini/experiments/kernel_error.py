@@ -9,6 +9,7 @@ from ..networks.modules import HarmonicNetwork, ShallowNetwork, VanillaNetwork, 
 from ..theory.harmonics import gegenbauer, harmonic_dims
 from ..theory.kernels import attention_kernel, relu_kernel
 from .common import Draws
+from .rates import draw_inputs
 from .runner import study
 
 
@@ -21,7 +22,11 @@ def _error(estimate: Tensor, limit: Tensor) -> Tensor:
     quick={"seed": range(5), "size": [50, 200, 800]},
 )
 def kernel_error(seed: int, size: int, *, d: int, N: int, device: torch.device) -> dict[str, Any]:
-    """The largest relative error of each kernel, when the width m or the sample N is `size`."""
+    """The largest relative error of each kernel, when the width m or the sample N is `size`.
+
+    The controls have the same limits: a first layer of uniform signs in place of Gaussians, a Q
+    from the skewed distribution, and channels of weight 1.
+    """
     draws = Draws(seed, "kernel error", size, device=device)
     X, W0 = draws.sphere(200, d), draws.weights(size, d)
     Q, fixed = draws.sphere(size, d), draws.sphere(N, d)
@@ -33,5 +38,13 @@ def kernel_error(seed: int, size: int, *, d: int, N: int, device: torch.device) 
             gegenbauer(X @ X.T, d, 2).sum(0),
         ),
     }
+    networks |= {
+        "signs": (VanillaNetwork(W0.sign()), networks["vanilla"][1]),
+        "unit_weights": (HarmonicNetwork(Q, torch.ones(3)), networks["harmonic"][1]),
+    }
     errors = {name: _error(net.kernel(X), limit) for name, (net, limit) in networks.items()}
-    return errors | {"sample": _error(attention_kernel(X, Q=Q), attention_kernel(X))}
+    samples, exact = (
+        {"sample": Q, "skewed": draw_inputs(draws, "skewed", size, d)},
+        attention_kernel(X),
+    )
+    return errors | {k: _error(attention_kernel(X, Q=q), exact) for k, q in samples.items()}

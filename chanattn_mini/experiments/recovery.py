@@ -67,5 +67,7 @@ def recovery(
 ) -> dict[str, Any]:
     """Paper B, Algorithm 1: the scores for a target of degrees 0 to 2, at m = n and other m."""
     X, y, _, _, draws = polynomial_task(seed, n, d, [0, 1, 2], noise, device)
-    scores = [channel_scores(X, y, draws.sphere(m, d), max_degree) for m in (n, *widths)]
-    return {"scores": scores[0], "scores_by_width": scores[1:]}
+    layers = [draws.sphere(m, d) for m in (n, *widths)]
+    scores = [channel_scores(X, y, Q, max_degree) for Q in layers]
+    shuffled = channel_scores(X, y.roll(1), layers[0], max_degree)  # a control
+    return {"scores": scores[0], "scores_by_width": scores[1:], "shuffled": shuffled}

@@ -72,7 +72,8 @@ def predicted_risk(
         eigenvalues: The population's, such as `relu_eigenvalues`, and not a Gram matrix's. Pass
             enough of the tail that the rest is small beside n/(ηt).
         energies: The target's mean square in each eigenvalue's whole eigenspace. Put what the
-            kernel cannot express under an eigenvalue of 0.
+            kernel cannot express under an eigenvalue of 0. Several targets go in columns, which
+            then come last in the result's shape.
         n: The sample size.
         noise: σ₀, the noise's standard deviation.
         steps: One step or a list, which gives the result its shape. ``math.inf`` is the limit.
@@ -87,7 +88,7 @@ def predicted_risk(
     given, spectrum, counts = checked_spectrum(eigenvalues, multiplicities)
     values, shares = spectrum.detach().cpu().numpy(), counts.cpu().numpy() / as_count(n, "n", 1)
     energy = as_tensor(energies, "energies").detach().cpu().double().numpy()
-    if energy.shape != values.shape or (energy < 0).any():
+    if energy.shape[:1] != values.shape or energy.ndim > 2 or (energy < 0).any():
         raise ValueError(f"energies must be {len(values)} non-negative numbers, one per eigenvalue")
     variance, values = as_real(noise, "noise", zero=True) ** 2, as_real(lr, "lr") * values
     if values.max() >= 2:
@@ -98,19 +99,20 @@ def predicted_risk(
     times = as_steps(steps, spectrum).cpu().numpy()
     converged = min(1e6 * n / values[values > 1e-100].min(initial=1), 1e120)
 
-    def at(step: float) -> float:
+    def at(step: float) -> np.ndarray:
         t = min(step, math.ceil(converged))
         if t == 0:
-            return energy.sum()
+            return energy.sum(0)
         z, c = _ridges(float(t))
         kappa = _effective_ridges(z, values, shares)[:, None]
         missed, learnt = kappa / (values + kappa), values / (values + kappa)
         gamma = (learnt * shares) @ learnt.T
-        pairs = ((missed * energy) @ missed.T + variance * gamma) / (1 - gamma)
-        return max(0.0, (c @ pairs @ c).real)
+        pairs = np.outer(c, c) / (1 - gamma)
+        bias = (missed * (pairs @ missed)).sum(0) @ energy
+        return np.maximum(0, (bias + variance * (pairs * gamma).sum()).real)
 
-    risks = torch.tensor([at(step) for step in times.flat], dtype=torch.float64, device="cpu")
-    return cast(risks.reshape(times.shape), given)
+    risks = torch.from_numpy(np.array([at(step) for step in times.flat]))
+    return cast(risks.reshape(times.shape + energy.shape[1:]), given)
 
 
 def worst_case_risks(d: int, noise: float, sizes: Array) -> dict[str, np.ndarray]:

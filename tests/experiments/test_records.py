@@ -10,7 +10,6 @@ import pytest
 import chanattn_mini as ca
 from chanattn_mini import plots
 from chanattn_mini.experiments import STUDIES
-from chanattn_mini.experiments.claims import judge
 
 # One small cell of each record: the first value of each axis, unless another is named here.
 CELLS = {
@@ -53,15 +52,6 @@ def test_record_is_whole_and_can_be_drawn(name):
         figure = draw(record)
         figure.savefig(io.BytesIO(), dpi=20)
         assert figure.get_supxlabel().startswith("Recorded run")
-
-
-def test_every_claim_gets_a_finite_figure():
-    claims = judge().values()
-    papers = [claim["paper"] for claim in claims]
-    assert papers.count("A") >= 12 and papers.count("B") >= 6
-    for claim in claims:
-        assert "nan" not in claim["measured"].split()
-        assert bool(claim["condition"]) == ("condition" in claim["verdict"])
 
 
 def test_selection_targets():

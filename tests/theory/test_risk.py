@@ -51,6 +51,9 @@ def test_multiplicities_order_and_dtype():
     listed = ca.predicted_risk(**flat, steps=np.array([3, 40]))
     assert listed.dtype == torch.float32 and torch.allclose(listed, grouped.float())
     assert ca.predicted_risk(**PLAIN, steps=3).shape == ()
+    both = PLAIN | {"energies": [[1, 0], [2, 0]]}
+    columns = ca.predicted_risk(**both, steps=[3, 40], multiplicities=[1, 2])
+    assert torch.allclose(columns[:, 0], grouped) and (columns[:, 1] < grouped).all()
     floats = ca.predicted_risk(**PLAIN, steps=torch.tensor([3.0, 40.0]), multiplicities=[1, 2])
     assert torch.equal(floats, grouped)
 

@@ -1,20 +1,20 @@
-"""Paper A's claims about real images: one function for each of their keys in ``claims.toml``."""
+"""Paper A's claims about real images: one function for each of their keys in ``images.toml``."""
 
 from typing import Any
 
+import numpy as np
+
 from ..._core.records import Record
 from ..._core.stats import Estimate, over_seeds
-from .verdicts import Finding, finding
+from .verdicts import Finding, finding, span
 
 _METHODS = {"gd": "GD", "sgd": "SGD", "frozen": "closed form"}
 
 
-def _gain(record: Record, method: str, **fixed: Any) -> Estimate:
-    """Vanilla's test loss less attention's."""
-    vanilla, attention = (
-        record.array(f"{model}_{method}_loss", **fixed) for model in ("vanilla", "attention")
-    )
-    return over_seeds(vanilla - attention)
+def _gain(record: Record, method: str, field: str = "", **fixed: Any) -> Estimate:
+    """Vanilla's test loss less attention's, or less the one in ``field``."""
+    vanilla = record.array(f"vanilla_{method}_loss", **fixed)
+    return over_seeds(vanilla - record.array(field or f"attention_{method}_loss", **fixed))
 
 
 def _ahead(gain: Estimate) -> str:
@@ -22,24 +22,22 @@ def _ahead(gain: Estimate) -> str:
     return f"{side} by {Estimate(abs(gain.mean), gain.error):.4f}"
 
 
-def generated_q(record: Record) -> Finding:
-    texts, close = [], {}
-    for inputs in record["grid"]["inputs"]:
-        ratios = [
-            over_seeds(
-                record.array("dit_distance", inputs=inputs, split=split)
-                / record.array("real_distance", inputs=inputs, split=split)
-            )
-            for split in ("disjoint", "same")
-        ]
-        texts.append(f"{inputs}: {ratios[0]:.2f} on disjoint classes, {ratios[1]:.2f} on the same")
-        close[f"for {inputs}"] = all(ratio.mean < 1.25 for ratio in ratios)
-    return finding("; ".join(texts), all(close.values()), close)
+def generated_q(
+    record: Record, loss: float, close: float, rough: float, source: str = "dit"
+) -> Finding:
+    def over_real(field: str, **fixed: str) -> np.ndarray:
+        ours, real = (record.array(f"{name}_{field}", **fixed) for name in (source, "real"))
+        return (ours / real).mean(-1)  # this record has its seeds last
+
+    change, ratios = abs(over_real("loss", split="same") - 1).max(), over_real("distance")
+    text = f"the loss changes by at most {change:.1%}; distance ratios {span(ratios)}"
+    condition = {"the kernel need only be roughly right": change < loss and ratios.max() < rough}
+    return finding(text, change < loss and ratios.max() < close, condition)
 
 
-def unseen_classes(record: Record) -> Finding:
-    wins = {_METHODS[m]: _gain(record, m, split="disjoint").low > 0 for m in ("gd", "sgd")}
-    last = {"split": "disjoint", "n": record["grid"]["n"][-1]}
+def unseen_classes(record: Record, split: str = "disjoint") -> Finding:
+    wins = {_METHODS[m]: _gain(record, m, split=split).low > 0 for m in ("gd", "sgd")}
+    last = {"split": split, "n": record["grid"]["n"][-1]}
     vanilla, attention = (
         over_seeds(record.array(f"{model}_gd_loss", **last)) for model in ("vanilla", "attention")
     )
@@ -50,9 +48,9 @@ def unseen_classes(record: Record) -> Finding:
     return finding("; ".join(texts), all(always.values()), always)
 
 
-def seen_classes(record: Record) -> Finding:
+def seen_classes(record: Record, field: str = "") -> Finding:
     n = record["grid"]["n"][-1]
-    gains = {name: _gain(record, method, split="same") for method, name in _METHODS.items()}
+    gains = {name: _gain(record, method, field, split="same") for method, name in _METHODS.items()}
     text = "; ".join(
         f"{name}: reliably better at {(g.low > 0).sum()} of {len(g.low)} sizes, worse at "
         f"{(g.high < 0).sum()}, and {_ahead(Estimate(g.mean[-1], g.error[-1]))} at n = {n}"
@@ -65,8 +63,10 @@ def seen_classes(record: Record) -> Finding:
 pretrained_features = seen_classes
 
 
-def all_images(record: Record) -> Finding:
-    gains = {k: _gain(record, "frozen", inputs=k, split="same") for k in record["grid"]["inputs"]}
+def all_images(record: Record, field: str = "") -> Finding:
+    gains = {
+        k: _gain(record, "frozen", field, inputs=k, split="same") for k in record["grid"]["inputs"]
+    }
     wins = {f"for {inputs}": gain.low > 0 for inputs, gain in gains.items()}
     text = "; ".join(f"{inputs}: {_ahead(gain)}" for inputs, gain in gains.items())
     return finding(text, all(wins.values()), wins)

@@ -1,58 +1,60 @@
-"""Paper A's claims: one function for each key of ``claims.toml``, applying its criterion."""
+"""Paper A's claims: one function for each key of ``paper_a.toml``, applying its criterion."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 
 from ..._core.records import Record
 from ..._core.stats import log_slope, over_seeds
+from ...theory.advantage import predicted_paths
 from ...theory.harmonics import harmonic_dims
+from ...theory.risk import worst_case_risks
 from ...theory.spectra import relu_eigenvalues
 from ...theory.stopping import critical_radius
+from ..common import MODELS, attention_power
 from ..rates import RULES, TARGETS
-from .verdicts import Finding, finding, size_finding, square_root_law
-
-_SMOOTH = list(TARGETS)[:2]  # the targets in [H_K]³
+from .verdicts import Finding, exact_finding, finding, size_finding, span, square_root_law, within
 
 
-def wide_limit(record: Record) -> Finding:
-    return square_root_law(record, "vanilla")
+def wide_limit(record: Record, tolerance: float, field: str = "vanilla") -> Finding:
+    return square_root_law(record, field, tolerance)
 
 
-def sample_limit(record: Record) -> Finding:
-    return square_root_law(record, "sample", or_covers=True)
+def sample_limit(record: Record, tolerance: float, field: str = "sample") -> Finding:
+    return square_root_law(record, field, tolerance)
 
 
-def cubed_spectrum(record: Record) -> Finding:
+def cubed_spectrum(record: Record, tolerance: float, model: str = "attention") -> Finding:
     d = record["settings"]["d"]
-    groups = np.split(record.array("attention_network"), harmonic_dims(d, 2).cumsum(0).int(), 1)
+    groups = np.split(record.array(f"{model}_network"), harmonic_dims(d, 2).cumsum(0).int(), 1)
     ratios = [
         over_seeds(g.mean(1) / float(mu) ** 3) for g, mu in zip(groups, relu_eigenvalues(d, 2))
     ]
-    return finding(", ".join(map(format, ratios)), all(abs(r.mean - 1) <= 0.25 for r in ratios))
+    close = all(abs(r.mean - 1) <= tolerance for r in ratios)
+    return finding(", ".join(map(format, ratios)), close)
 
 
 def positive_spectrum(record: Record) -> Finding:
-    learnt = record.array("learnt")
-    text = "; ".join(f"degree {k + 1}: {over_seeds(share):.3f}" for k, share in enumerate(learnt.T))
-    enough = learnt.mean(0) > 0.5
-    return finding(text, enough.all(), {"odd degrees from 3 on excepted": enough[[0, 1, 3]].all()})
+    mu, learnt = relu_eigenvalues(record["settings"]["d"], 4), record.array("learnt").mean(0)
+    shares = ", ".join(f"{share:.3f}" for share in learnt)
+    return exact_finding(f"μ₃ = {mu[3]:g}; shares learnt of degrees 1 to 4: {shares}", mu.all())
 
 
-def decay(record: Record) -> Finding:
+def decay(record: Record, tolerance: float) -> Finding:
     d = record["settings"]["d"]
     mu = relu_eigenvalues(d, 400).numpy()
     index = (harmonic_dims(d, 400).numpy() * (mu > 0)).cumsum()
     exact = float(log_slope(index[100::2], mu[None, 100::2]).mean)
     gram = log_slope(np.arange(20, 301), record.array("vanilla_gram")[:, 19:])
-    text = f"exact slope {exact:.2f}, a faster decay; Gram matrix, indices 20 to 300: {gram}"
-    return finding(text, abs(exact + d / (d - 1)) <= 0.1)
+    text = f"exact slope {exact:.2f}; Gram matrix, indices 20 to 300: {gram}"
+    return exact_finding(text, abs(exact + d / (d - 1)) <= tolerance)
 
 
-def smaller_radius(record: Record) -> Finding:
-    ratio = record.array("radius2", model="attention") / record.array("radius2", model="vanilla")
-    return finding(f"{ratio.min():.3f} to {ratio.max():.3f} in {ratio.size} runs", ratio.max() <= 1)
+def smaller_radius(record: Record, kernel: str = "attention") -> Finding:
+    ratio = record.array(f"{kernel}_radius2") / record.array("vanilla_radius2")
+    return finding(f"{span(ratio)} in {ratio.size} runs", ratio.max() <= 1)
 
 
 def _population_radius(record: Record, n: int) -> float:
@@ -61,82 +63,99 @@ def _population_radius(record: Record, n: int) -> float:
     return float(critical_radius(mu**3, n=n, noise=noise, multiplicities=dims))
 
 
-def stopping_order(record: Record) -> Finding:
-    steps = record.array("step", inputs="uniform", model="attention")[..., 0, 0]
+def stopping_order(record: Record, factor: float, model: str = "attention") -> Finding:
+    steps = record.array("step", inputs="uniform", model=model)[..., 0, 0]
     radii = np.array([_population_radius(record, n) for n in record["grid"]["n"]])
     ratio = record["settings"]["lr"] * steps * radii**2
-    text = f"{ratio.min():.2f} to {ratio.max():.2f} in {ratio.size} runs"
-    return finding(text, ratio.min() >= 0.5 and ratio.max() <= 2)
+    return finding(f"{span(ratio)} in {ratio.size} runs", within(ratio, factor))
 
 
-def _slopes(record: Record, inputs: str, over_radius: bool, limit: float) -> Finding:
-    risk = record.array("risk", inputs=inputs, model="attention")
-    if over_radius:
-        risk = risk / record.array("radius2", inputs=inputs, model="attention")[..., None, None]
-    printed, aware = (
-        {name: log_slope(record.axis("n"), risk[..., k, rule]) for k, name in enumerate(_SMOOTH)}
-        for rule in (0, 1)
-    )
-    text = "; ".join(f"{k}: {printed[k]} as printed, {aware[k]} norm-aware" for k in _SMOOTH)
-    conditions: dict[str, Any]
-    conditions = {f"as printed, on the '{k}' target": printed[k].mean <= limit for k in _SMOOTH}
-    both = all(conditions.values())
-    conditions["with the norm-aware stop"] = all(s.mean <= limit for s in aware.values())
-    return finding(text, both, conditions)
+def kernel_regime(record: Record, slope: float, gap: float, field: str = "attention") -> Finding:
+    gaps, widths = record.array(field), record.axis("width")
+    fall, learnt = log_slope(widths, gaps), record.array("learnt").mean()
+    text = f"slope {fall}; {over_seeds(gaps[:, -1])} at m = {widths[-1]}"
+    text += f"; the kernel predictor has learnt {learnt:.0%} of the target" * (field == "attention")
+    return finding(text, fall.mean <= slope and gaps[:, -1].mean() < gap)
 
 
-def risk_bound(record: Record) -> Finding:
-    return _slopes(record, "uniform", True, 0.1)
+def _never_above(record: Record, ratio: np.ndarray, multiple: float, limit: float = 1) -> Finding:
+    """Of a ratio by seed, n and step: its greatest value up to this multiple of T̂, in each run."""
+    worst = ratio[..., np.array(record["cells"][0]["multiples"]) <= multiple].max(-1)
+    return finding(f"at most {worst.max():.3g} in {worst.size} runs", worst.max() <= limit)
 
 
-def any_distribution(record: Record) -> Finding:
-    return _slopes(record, "skewed", True, 0.1)
+def stays_in_ball(record: Record, multiple: float = 1) -> Finding:
+    return _never_above(record, record.array("norm") / (2 + math.sqrt(2)), multiple)
 
 
-def rate(record: Record) -> Finding:
-    return _slopes(record, "uniform", False, -0.69)
+def training_error(record: Record, multiple: float = 1) -> Finding:
+    time = record.array("time")
+    bound = 3 / time * (1 / (2 * math.e) + 1 / time + 2)  # eq. (46), for a target of unit norm
+    return _never_above(record, record.array("train") / bound, multiple)
 
 
-def sharper(record: Record) -> Finding:
-    vanilla, attention = (
-        record.array("risk", inputs="uniform", model=model)[:, -1, :2]
-        for model in ("vanilla", "attention")
-    )
-    wins, ratio = over_seeds(attention - vanilla).high < 0, attention / vanilla
-    rules = [rule.replace("_", "-") for rule in RULES]
-    text = "; ".join(
-        f"{rule}: {over_seeds(ratio[:, 0, k])} and {over_seeds(ratio[:, 1, k])}"
-        for k, rule in enumerate(rules)
-    )
-    stops = [", ".join(np.array(rules)[row]) for row in wins]
-    conditions = {f"'{name}' target with the {s} stop": s for name, s in zip(_SMOOTH, stops)}
-    return finding(text, wins.all(), conditions)
+def generalisation(record: Record, constant: float, multiple: float = 1) -> Finding:
+    excess = record.array("risk") - 2 * record.array("train")
+    return _never_above(record, excess / record.array("radius2")[..., None], multiple, constant)
 
 
-def theorem_widths(record: Record) -> Finding:
+def risk_bound(
+    record: Record, constant: float, method: str = "attention", inputs: str = "uniform"
+) -> Finding:
+    radius2 = record.array("attention_radius2", inputs=inputs)
+    ratio = (record.array(method, inputs=inputs) / radius2).mean(0)
+    text = span(ratio) + f", while ε² runs from {span(radius2.mean(0))}" * (method == "attention")
+    return finding(text, ratio.max() <= constant)
+
+
+def any_distribution(record: Record, constant: float, method: str = "attention") -> Finding:
+    return risk_bound(record, constant, method, "skewed")
+
+
+@cache
+def _slopes(d: int, noise: float) -> dict[str, float]:
+    sizes = np.logspace(4, 24, 81)
+    risks = worst_case_risks(d, noise, sizes)
+    return {name: float(log_slope(sizes, risk[None]).mean) for name, risk in risks.items()}
+
+
+def rate(record: Record, tolerance: float, method: str = "attention") -> Finding:
+    d = record["settings"]["d"]
+    slope, cubed = _slopes(d, record["settings"]["noises"][0])[method], 3 * (d + 2) / (d - 1)
+    return finding(f"slope {slope:.3f}", slope <= -cubed / (cubed + 1) + tolerance)
+
+
+def vanilla_cannot(
+    record: Record, tolerance: float, own: str = "vanilla", best: str = "vanilla_best"
+) -> Finding:
+    stopped, tuned = (rate(record, tolerance, method) for method in (own, best))
+    slow = [found.verdict != "holds" for found in (stopped, tuned)]
+    text = f"{stopped.measured} at its own stop, and {tuned.measured} at its best step"
+    text = text if own != best else stopped.measured
+    return finding(text, all(slow), {"when eq. (14) stops it": slow[0]})
+
+
+def sharper(record: Record, ball: str = "") -> Finding:
+    vanilla, attention = (record.array(model + ball) for model in MODELS)
+    wins = over_seeds(np.log(attention / vanilla)).high < 0
+    text = f"{span((attention / vanilla).mean(0))}; reliably lower in {wins.sum()} of {wins.size}"
+    return finding(text, wins.all())
+
+
+def theorem_widths(record: Record, most: float) -> Finding:
     n, d = record["grid"]["n"][0], record["settings"]["d"]
     radius = _population_radius(record, n)
     m, N = d**2 / radius**16, math.log(n / 0.05) / radius**8
-    return size_finding(f"m ≈ {m:.0e} and N ≈ {N:.0e} at n = {n} (computed exactly)", m > 1e9)
+    return size_finding(f"m ≈ {m:.0e} and N ≈ {N:.0e} at n = {n}", m > most)
 
 
-def kernel_regime(record: Record) -> Finding:
-    gaps, widths = record.array("gap_at_stop", model="attention"), record["grid"]["width"]
-    text = "; ".join(f"{over_seeds(gaps[:, k])} at m = {widths[k]}" for k in (0, -1))
-    return finding(text, (np.diff(gaps.mean(0)) < 0).all() and gaps[:, -1].mean() < 0.1)
-
-
-def lower_loss(record: Record) -> Finding:
-    def gain(field: str) -> np.ndarray:
-        vanilla, attention = (record.array(field, model=m) for m in ("vanilla", "attention"))
-        if field == "risk":
-            return vanilla[..., -1] - attention[..., -1]
-        return vanilla.min(-1) - attention.min(-1)
-
-    fixed, best = gain("risk"), gain("frozen_risk")
-    wins = [over_seeds(values).low > 0 for values in (fixed, best)]
+def lower_loss(record: Record, step: int = 500) -> Finding:
+    at = record["cells"][0]["steps"].index(step)
+    risks = record.array("risk")[..., at], record.array("frozen_risk").min(-1)
+    fixed, best = (risk[..., 0] - risk[..., 1] for risk in risks)
+    wins = [over_seeds(gain).low > 0 for gain in (fixed, best)]
     text = (
-        f"reliably better at {wins[0].sum()} of {len(wins[0])} sizes at step 500, and at "
+        f"reliably better at {wins[0].sum()} of {len(wins[0])} sizes at step {step}, and at "
         f"{wins[1].sum()} at the best steps; at n = 1000 it gains {over_seeds(fixed[:, -1])} "
         f"and {over_seeds(best[:, -1])}"
     )
@@ -144,32 +163,67 @@ def lower_loss(record: Record) -> Finding:
     return finding(text, all(conditions.values()), conditions)
 
 
-def u_shape(record: Record) -> Finding:
-    def dip(field: str, n: int) -> np.ndarray:
-        risk = record.array(field, model="attention", n=n)
+def u_shape(record: Record, depth: float, last: float = math.inf) -> Finding:
+    def dip(kind: str, n: int) -> np.ndarray:
+        risk = record.array(f"{kind}risk", model="attention", n=n)
+        risk = risk[:, np.array(record["cells"][0][f"{kind}steps"]) <= last]
         mean = risk.mean(0)
         end = 0 if mean[0] < mean[-1] else -1
         return (risk[:, end] - risk[:, mean.argmin()]) / mean[0]
 
-    early, late = [dip("risk", n).mean() for n in (100, 300, 500, 1000)], dip("frozen_risk", 1000)
+    early, late = [dip("", n).mean() for n in (100, 300, 500, 1000)], dip("frozen_", 1000)
     text = f"at most {max(early):.4f} within 500 steps; {over_seeds(late)} in the closed form"
-    return finding(text, min(early) >= 0.01, {"given millions of steps": late.mean() >= 0.01})
+    condition = {"given millions of steps and a frozen first layer": late.mean() >= depth}
+    return finding(text, min(early) >= depth, condition)
 
 
-def stopping_ratio(record: Record) -> Finding:
+def stopping_ratio(
+    record: Record, low: float, high: float, spread: float, model: str = "attention"
+) -> Finding:
     n, d, cell = record.axis("n"), record["settings"]["d"], record["cells"][0]
-    ratios = [
-        np.array(cell[f"{kind}steps"])[record.array(f"{kind}risk", model="attention").argmin(-1)]
+    means = [
+        np.array(cell[f"{kind}steps"])[record.array(f"{kind}risk", model=model).argmin(-1)].mean(0)
         / n ** (3 * d / (4 * d - 1))
         for kind in ("", "frozen_")
     ]
-    means = [ratio.mean(0) for ratio in ratios]
-    text = "; ".join(
-        f"{mean.min():.2g} to {mean.max():.2g} over n within {name} "
-        f"({over_seeds(r[:, -1])} at n = 1000)"
-        for r, mean, name in zip(ratios, means, ("500 steps", "10⁹ steps"))
+    text = f"{span(means[0])} over n within 500 steps; {span(means[1])} within 10⁹"
+    inside = any(mean.min() >= low and mean.max() <= high for mean in means)
+    steady = any(mean.max() < spread * mean.min() for mean in means)
+    return finding(text, inside, {"with another constant": steady})
+
+
+def sequence_model(grams: Record, networks: Record, factor: float, swap: bool = False) -> Finding:
+    ideal = worst_case_risks(
+        grams["settings"]["d"], grams["settings"]["noises"][0], grams.axis("n")
     )
-    inside = any(mean.min() >= 0.17 and mean.max() <= 0.23 for mean in means)
-    return finding(
-        text, inside, {"with another constant": any(m.max() < 1.5 * m.min() for m in means)}
-    )
+    expected = np.array([ideal[model] for model in MODELS[:: -1 if swap else 1]])
+    kernels = np.array([grams.array(m, inputs="uniform")[..., 0].mean(0) for m in MODELS])
+    ratios = np.array([kernels, networks.array("risk").mean(0)]) / expected
+    text = f"Gram matrices {span(ratios[0])}; real networks {span(ratios[1])}"
+    return finding(text, within(ratios, factor))
+
+
+def risk_from_spectrum(record: Record, tolerance: float, rows: int = 1) -> Finding:
+    d, noise, smoothness = (record["settings"][key] for key in ("d", "noise", "smoothness"))
+    ratios = {}
+    for model in MODELS:
+        found = []
+        for n in (n for n in record["grid"]["n"] if n >= 250):
+            measured = record.array("curve", model=model, n=n).mean(0)
+            predicted = predicted_paths(d, smoothness, attention_power(model), rows * n, noise)[0]
+            early = np.arange(measured.shape[1]) <= measured.argmin(1)[:, None]
+            found.append((predicted / measured)[early])
+        ratios[model] = np.concatenate(found)
+    text = "; ".join(f"{model}: {span(ratio)}" for model, ratio in ratios.items())
+    return finding(text, all(abs(ratio - 1).max() <= tolerance for ratio in ratios.values()))
+
+
+def validated_gain(record: Record, targets: Sequence[str] = ("smooth", "no constant")) -> Finding:
+    risk = record.array("risk", n=record["grid"]["n"][-1])[..., RULES.index("validation")]
+    texts, wins = [], []
+    for k, inputs in enumerate(record["grid"]["inputs"]):
+        for target in targets:
+            vanilla, attention = risk[:, k, :, list(TARGETS).index(target)].T
+            texts.append(f"{inputs}, {target}: {over_seeds(attention / vanilla)}")
+            wins.append(over_seeds(attention - vanilla).high < 0)
+    return finding("; ".join(texts), all(wins))

@@ -1,4 +1,4 @@
-"""Paper B's claims: one function for each key of ``claims.toml``, applying its criterion."""
+"""Paper B's claims: one function for each key of ``paper_b.toml``, applying its criterion."""
 
 import math
 
@@ -6,10 +6,10 @@ import numpy as np
 
 from ..._core.records import Record
 from ..._core.stats import exact_recovery as is_exact
-from ..._core.stats import over_seeds
+from ..._core.stats import over_seeds, rows_needed
 from ...theory.harmonics import harmonic_dims
 from .. import recovery
-from .verdicts import Finding, finding, size_finding, square_root_law
+from .verdicts import Finding, finding, size_finding, span, square_root_law, within
 
 
 def _rank(d: int, top: int) -> float:
@@ -27,75 +27,101 @@ def _worst(values: np.ndarray) -> str:
     return format(over_seeds(values[:, values.mean(0).argmax()]))
 
 
-def score_is_energy(record: Record) -> Finding:
-    scores = record.array("scores")
+def score_is_energy(record: Record, gap: float, rows: int, field: str = "scores") -> Finding:
+    scores, condition = record.array(field), f"$n \\ge {rows}\\,m_L$"
     gaps = scores - (np.arange(scores.shape[-1]) <= 2)
     gaps = gaps * np.sign(gaps.mean(0))
     every, ample = (
-        g.reshape(len(g), -1) for g in (gaps, gaps[:, _rows_per_harmonic(record) >= 30])
+        g.reshape(len(g), -1) for g in (gaps, gaps[:, _rows_per_harmonic(record) >= rows])
     )
-    text = f"{_worst(every)} over the grid; {_worst(ample)} where $n \\ge 30\\,m_L$"
-    return finding(
-        text, every.mean(0).max() < 0.2, {"$n \\ge 30\\,m_L$": ample.mean(0).max() < 0.2}
-    )
+    text = f"{_worst(every)} over the grid; {_worst(ample)} where {condition}"
+    return finding(text, every.mean(0).max() < gap, {condition: ample.mean(0).max() < gap})
 
 
-def exact_recovery(record: Record) -> Finding:
-    exact, ample = is_exact(record.array("scores")), _rows_per_harmonic(record) >= 10
+def exact_recovery(record: Record, share: float, rows: int, field: str = "scores") -> Finding:
+    exact, ample = is_exact(record.array(field)), _rows_per_harmonic(record) >= rows
+    met = " and ".join(map(str, record.axis("d")[ample.any(1)]))
+    condition = f"$n \\ge {rows}\\,m_L$"
     text = (
-        f"{exact[:, ample].sum()} of {exact[:, ample].size} runs where $n \\ge 10\\,m_L$; "
+        f"{exact[:, ample].sum()} of {exact[:, ample].size} runs where {condition}; "
         f"{exact[:, ~ample].sum()} of {exact[:, ~ample].size} elsewhere"
     )
-    share = exact.mean(0)
-    return finding(text, share.min() >= 0.9, {"$n \\ge 10\\,m_L$": share[ample].min() >= 0.9})
+    shares = exact.mean(0)
+    conditions = {f"{condition}, which only $d$ = {met} reach here": shares[ample].min() >= share}
+    return finding(text, shares.min() >= share, conditions)
 
 
-def theorem_samples(record: Record) -> Finding:
+def theorem_samples(record: Record, most: float) -> Finding:
     L, noise = record["settings"]["max_degree"], record["settings"]["noise"]
     sizes = {d: recovery.theorem_samples(d, L, noise) for d in record["grid"]["d"]}
-    text = ", ".join(f"{n:.1e} at d = {d}" for d, n in sizes.items())
-    return size_finding(f"{text} (computed exactly)", sizes[5] > 1e8)
+    return size_finding(", ".join(f"{n:.1e} at d = {d}" for d, n in sizes.items()), sizes[5] > most)
 
 
-def harmonic_kernel(record: Record) -> Finding:
-    return square_root_law(record, "harmonic")
+def harmonic_kernel(record: Record, tolerance: float, field: str = "harmonic") -> Finding:
+    return square_root_law(record, field, tolerance)
 
 
-def _over_minimax(record: Record) -> np.ndarray:
-    """Risk over σ₀² r₀/n where n ≥ 4 r₀, as (seeds, cases, stops, targets)."""
-    floor = record.array("minimax")
-    ample = floor[0] <= record["settings"]["noise"] ** 2 / 4
-    return (record.array("risk") / floor[..., None, None])[:, ample]
+def _cases(record: Record) -> np.ndarray:
+    """ℓ₀, r₀ and m_L, each over the cases of the ``end_to_end`` study."""
+    cases = [[int(part) for part in case.split(",")] for case in record["grid"]["case"]]
+    return np.array([[top, _rank(d, top), _rank(d, top + 1)] for top, d in cases]).T
 
 
-def _near_one(ratio: np.ndarray) -> Finding:
-    means = ratio.mean(0)
-    text = f"from {over_seeds(ratio[:, means.argmin()])} to {_worst(ratio)} in {len(means)} cases"
-    return finding(text, means.min() >= 0.5 and means.max() <= 2)
+def minimax_rate(record: Record, factor: float, rows: int, method: str = "two_stage") -> Finding:
+    (_, rank, candidates), n = _cases(record)[..., None], record.axis("n")
+    ratio = record.array(method) / (record["settings"]["noise"] ** 2 * rank / n)
+    ample, condition = n >= rows * candidates, f"$n \\ge {rows}\\,m_L$"
+    late, early = (
+        np.array([np.nanmedian(ratio[:, k, at]) for k, at in enumerate(part) if at.any()])
+        for part in (ample, (n >= rows * rank) & ~ample)
+    )
+    text = f"{span(late)} where {condition}; {span(early)} from $n = {rows}\\,r_0$ up to there"
+    good = within(late, factor)
+    return finding(text, good and within(early, factor), {condition: good})
 
 
-def minimax_rate(record: Record) -> Finding:
-    return _near_one(_over_minimax(record)[..., -1, 0])
+def unbiased_samples(
+    record: Record, risk: float, slope: float, method: str = "unbiased"
+) -> Finding:
+    tops, rank, _ = _cases(record)
+    needed = rows_needed(record.axis("n"), record.array(method), risk)
+    parts = [(tops == top) & np.isfinite(needed) for top in np.unique(tops)]
+    slopes = [np.polyfit(np.log(rank[at]), np.log(needed[at]), 1)[0] for at in parts]
+    text = "slopes " + ", ".join(f"{value:.2f}" for value in slopes)
+    return finding(text, max(slopes) <= slope and np.isfinite(needed).all())
 
 
-def harmonic_stopping(record: Record) -> Finding:
-    ratio = _over_minimax(record)
-    good = ratio.mean(0).max(0) < 5
-    enough = [c for c, row in zip(record["settings"]["constants"], good) if row.all()]
-    large, small = _worst(ratio[..., 0, 0]), _worst(ratio[..., 0, 1])
-    text = f"at worst {large} for unit energies, {small} for γ₀ = 1"
-    conditions = {"γ₀ = 1": good[0, 1], f"a constant of {min(enough, default=0)}": enough}
-    return finding(text, good[0].all(), conditions)
+def sample_complexity(
+    record: Record, risk: float, slope: float, loose: str = "two_stage", tight: str = "tight"
+) -> Finding:
+    first, second = (unbiased_samples(record, risk, slope, method) for method in (loose, tight))
+    text = first.measured
+    text += f" with $L = \\ell_0 + 1$; {second.measured} with $L = \\ell_0$" * (loose != tight)
+    known = {"$L = \\ell_0$, so that the degree is known beforehand": second.verdict == "holds"}
+    return finding(text, first.verdict == "holds", known)
 
 
-def extra_channel(record: Record) -> Finding:
+def harmonic_stopping(record: Record, constant: float, rows: int, target: int = 1) -> Finding:
+    d, top, n = np.meshgrid(*(record.axis(key) for key in ("d", "top", "n")), indexing="ij")
+    floor, time = record.array("minimax")[0], 0.9 / (top + 1) * np.ceil(n / d**top)
+    ample = floor <= record["settings"]["noise"] ** 2 / rows
+    risk = record.array("risk")[..., 0, target].mean(0)
+    ratio = (risk / (1 / (2 * math.e * time) + constant * floor))[ample]
+    text = f"{span(ratio)} in {ratio.size} cases, where the risk is up to "
+    return finding(
+        f"{text}{(risk / floor)[ample].max():.3g} times $\\sigma_0^2 r_0/n$", ratio.max() <= 1
+    )
+
+
+def extra_channel(record: Record, factor: float, rows: int, field: str = "extra") -> Finding:
     n, rank = record.axis("n"), _rank(record["settings"]["d"], 3)
-    ratio = record.array("extra") / (record["settings"]["noise"] ** 2 * rank / n)
-    return _near_one(ratio[:, n >= 4 * rank])
+    ratio = record.array(field).mean(0) / (record["settings"]["noise"] ** 2 * rank / n)
+    ratio = ratio[n >= rows * rank]
+    return finding(f"{span(ratio)} at {len(ratio)} sizes", within(ratio, factor))
 
 
-def beats_fixed_kernels(record: Record) -> Finding:
-    ours = record.array("two_stage")
+def beats_fixed_kernels(record: Record, field: str = "two_stage") -> Finding:
+    ours = record.array(field)
     rivals = {name: record.array(name) for name in ("vanilla", "attention", "kernel_ridge")}
     wins = np.all([over_seeds(ours - risk).high < 0 for risk in rivals.values()], axis=0)
     ratios = [
@@ -105,7 +131,7 @@ def beats_fixed_kernels(record: Record) -> Finding:
     return finding(text + ", ".join(ratios), wins.all(), {"at the largest n": wins[-1]})
 
 
-def theorem_width(record: Record) -> Finding:
+def theorem_width(record: Record, most: float) -> Finding:
     n, d = 1000, record["settings"]["d"]
     m = n**4 * math.log(2 * n / 0.05) / d**4
-    return size_finding(f"m ≈ {m:.1e} at d = {d}, ℓ₀ = 2 (computed exactly)", m > 1e9)
+    return size_finding(f"m ≈ {m:.1e} at d = {d}, ℓ₀ = 2", m > most)

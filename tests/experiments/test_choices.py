@@ -1,0 +1,34 @@
+"""A misspelt choice is refused, and a chapter gets the record that its scale asks for."""
+
+import pytest
+
+import chanattn_mini as ca
+from chanattn_mini._core.records import write_json
+from chanattn_mini.experiments import STUDIES, results
+
+# Every argument that is given as text, in every study that makes its own data.
+CHOICES = [
+    (name, key, first)
+    for name, study in sorted(STUDIES.items())
+    for key, value in study.scales["quick"].items()
+    if not study.data and isinstance(first := value[0] if isinstance(value, list) else value, str)
+]
+
+
+@pytest.mark.parametrize(("name", "key", "right"), CHOICES)
+def test_a_misspelt_choice_is_refused(name, key, right):
+    for wrong in {right.upper(), right + "s", ""} - {right}:
+        with pytest.raises(ValueError, match=key):
+            ca.run_study(name, **{key: wrong})
+
+
+def test_results_are_the_shipped_record_or_a_readers_own(tmp_path):
+    shipped = results("spectra", "quick", tmp_path)
+    assert shipped == ca.load_record("spectra") and not any(tmp_path.iterdir())
+    write_json(shipped | {"run": {"hardware": "mine"}}, tmp_path / "spectra.json")
+    assert results("spectra", "paper", tmp_path)["run"] == {"hardware": "mine"}
+    write_json(shipped | {"settings": {}}, tmp_path / "spectra.json")
+    with pytest.raises(ValueError, match="other settings"):
+        results("spectra", "paper", tmp_path)
+    with pytest.raises(ValueError, match="scale"):
+        results("spectra", "Paper", tmp_path)

@@ -1,0 +1,43 @@
+"""Every claim has a criterion that can fail, and a section that shows its evidence."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from chanattn_mini._core.stats import rows_needed
+from chanattn_mini.experiments.claims import PASSING, judge, statements
+
+BOOK = Path(__file__).parents[2] / "book"
+CLAIMS = statements()
+
+
+@pytest.mark.parametrize("key", CLAIMS)
+def test_every_control_fails(key):
+    claim = judge(key)[key]
+    assert claim["controls"] or claim["exact"], "a claim that a run decides needs a control"
+    for case in (claim, *claim["controls"]):
+        assert "nan" not in case["measured"].replace(",", " ").replace(";", " ").split()
+        assert bool(case["condition"]) == ("condition" in case["verdict"])
+    for control in claim["controls"]:
+        assert control["verdict"] not in PASSING, control
+        assert control["measured"] != claim["measured"], "the control changed nothing"
+
+
+@pytest.mark.parametrize("key", CLAIMS)
+def test_the_claims_section_exists(key):
+    chapter, heading = CLAIMS[key]["section"].split("#")
+    cells = json.loads((BOOK / f"{chapter}.ipynb").read_text("utf-8"))["cells"]
+    prose = "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "markdown")
+    assert {f"## {heading}", f"### {heading}"} & set(prose.splitlines())
+
+
+def test_titles_fit_one_line_of_a_phone():
+    assert not [claim["title"] for claim in CLAIMS.values() if len(claim["title"]) > 36]
+
+
+def test_rows_needed_is_the_last_crossing():
+    n = np.array([10.0, 20, 40, 80, 160])
+    risks = np.array([[3 / n, [0.01, 0.4, 0.1, 0.025, np.nan], 0 * n + 1, 0 * n + 0.01]])
+    np.testing.assert_allclose(rows_needed(n, risks, 0.05), [60, 40 * 2**0.5, np.nan, 10])
