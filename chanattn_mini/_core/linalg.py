@@ -1,7 +1,7 @@
 """Symmetric matrices: building them at half the cost, and their trustworthy spectrum."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import torch
@@ -11,6 +11,19 @@ from torch import Tensor
 from .devices import eigh
 
 EIGH_COPIES = 5  # the matrix, its vectors, their reordering, and the solver's workspace
+
+
+def inner(left: Tensor, right: Tensor) -> Tensor:
+    """``left @ right.T``, without gradients.
+
+    PyTorch's float32 products on the CPU go to MKL, which leaves AVX-512 unused on AMD's
+    processors. It ships oneDNN too, which does not.
+    """
+    if left.is_cpu and left.dtype == torch.float32 and left.numel() * len(right) >= 2**22:
+        onednn = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
+        if onednn and hasattr(torch.ops.mkldnn, "_linear_pointwise"):
+            return torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], "")
+    return left @ right.T
 
 
 def add_gram(total: Tensor, rows: Tensor) -> None:
@@ -30,6 +43,28 @@ def mirror(matrix: Tensor) -> Tensor:
         corner.copy_(corner.tril() + corner.tril(-1).T)
         matrix[:start, band] = matrix[band, :start].T
     return matrix
+
+
+def compact_gram(blocks: Iterable[Tensor], rows: int, like: Tensor) -> Tensor:
+    """BᵀB for the stacked ``blocks`` B, whose rows are like ``like``; or B, if that is smaller."""
+    if rows < len(like):
+        return torch.cat(list(blocks))
+    total = like.new_zeros(len(like), len(like))
+    for block in blocks:
+        add_gram(total, block)
+    return mirror(total)
+
+
+def compact_power(stored: Tensor, power: float, normalize: bool) -> Tensor:
+    """A power of a `compact_gram`, in the same form; with ``normalize``, of unit spectral norm."""
+    if power == 1 and not normalize:
+        return stored
+    factored = len(stored) < stored.shape[1]
+    values, vectors = psd_eigh(stored @ stored.T if factored else stored)
+    powers = (values / values[0] if normalize else values) ** power
+    if factored:
+        return (vectors * (powers / values).where(values > 0, 0).sqrt()).T @ stored
+    return compact_gram([(vectors * powers.sqrt()).T], len(values), values)
 
 
 def _denoised(values: Tensor, name: str) -> Tensor:
@@ -87,9 +122,9 @@ class Eigenbasis:
         return self._reflect(self._vectors @ modes, False)
 
 
-def nonzero_eigh(matrix: Tensor) -> tuple[Tensor, Tensor]:
+def nonzero_eigh(matrix: Tensor, name: str = "the matrix") -> tuple[Tensor, Tensor]:
     """`psd_eigh` without the null space."""
-    values, vectors = psd_eigh(matrix)
+    values, vectors = psd_eigh(matrix, name)
     rank = int((values > 0).sum())
     return values[:rank], vectors[:, :rank]
 

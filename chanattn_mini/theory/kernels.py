@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._core.checks import Array, as_points, as_real
+from .._core.checks import Array, as_matrix, as_points, as_real, as_tensor
 from .._core.devices import cast, double
 from .._core.linalg import EIGH_COPIES, nonzero_eigh
 from .._core.memory import require, row_blocks
 from .harmonics import cosine_blocks, series
 from .spectra import power_series
+
+Kernel = Callable[[Tensor, Tensor], Any]
 
 
 class _ReluProfile(torch.autograd.Function):
@@ -30,9 +33,11 @@ class _ReluProfile(torch.autograd.Function):
         return grads[0] * (math.pi - t.clamp(-1, 1).acos()) / (2 * math.pi)
 
 
-def _pair(X: Array, Y: Array | None) -> tuple[Tensor, Tensor]:
-    left = as_points(X, "X")
-    right = left if Y is None else as_points(Y, "Y", left)
+def _pair(
+    X: Array, Y: Array | None, read: Callable[..., Tensor] = as_points
+) -> tuple[Tensor, Tensor]:
+    left = read(X, "X")
+    right = left if Y is None else read(Y, "Y", left)
     what = f"a {len(left):,} x {len(right):,} kernel matrix"
     remedy = "Pass fewer rows at a time, or use a network of finite width"
     require(len(left) * len(right) * left.element_size(), left.device, what, remedy)
@@ -60,19 +65,40 @@ def relu_kernel(X: Array, Y: Array | None = None) -> Tensor:
     return _zonal(*_pair(X, Y), _ReluProfile.apply)
 
 
-def sample_spectrum(Q: Tensor) -> tuple[Tensor, Tensor]:
+def kernel_matrix(kernel: Kernel, X: Tensor, Y: Tensor) -> Tensor:
+    """``kernel(X, Y)`` as a finite matrix like ``X``, which is symmetric if ``Y`` is ``X``."""
+    matrix = as_tensor(kernel(X, Y), "the kernel's value", X)
+    if matrix.shape != (len(X), len(Y)):
+        raise ValueError(
+            f"a kernel must return one row per row of X and one column per row of Y, here "
+            f"{(len(X), len(Y))}; got shape {tuple(matrix.shape)}"
+        )
+    if Y is X:
+        probe = torch.arange(len(X)).to(X).cos()  # a product each way is cheaper than a transpose
+        if (matrix @ probe - probe @ matrix).norm() > 1e-5 * matrix.norm():
+            raise ValueError("the function is not a kernel: its value at (X, X) is not symmetric")
+    return matrix
+
+
+def sample_spectrum(Q: Tensor, kernel: Kernel | None = None) -> tuple[Tensor, Tensor]:
     """Λ and V/√N, where K(Q, Q)/N = V Λ Vᵀ.
 
     For p > 0, A^p induces the kernel K(X, Q) R Rᵀ K(Q, Y) with R = V Λ^(p − ½)/√N.
     """
     what = f"the spectrum of Q's {len(Q):,} rows"
     require(EIGH_COPIES * 8 * len(Q) ** 2, Q.device, what, "Use fewer rows in Q, or a finite width")
-    values, vectors = nonzero_eigh(relu_kernel(Q) / len(Q))
+    gram = kernel_matrix(kernel or relu_kernel, Q, Q) / len(Q)
+    values, vectors = nonzero_eigh(gram, "the kernel's matrix on Q")
     return values, vectors / math.sqrt(len(Q))
 
 
 def attention_kernel(
-    X: Array, Y: Array | None = None, *, Q: Array | None = None, power: float = 1
+    X: Array,
+    Y: Array | None = None,
+    *,
+    Q: Array | None = None,
+    power: float = 1,
+    kernel: Kernel | None = None,
 ) -> Tensor:
     """The kernel that the attention matrix A^p induces: the operator power K^(1 + 2p).
 
@@ -82,31 +108,42 @@ def attention_kernel(
         Q: The attention sample, shape (N, d), for paper A's eq. (5). Without it the result is
             eq. (4) for the uniform distribution, Σ_ℓ μ_ℓ^(1 + 2p) N(d, ℓ) P_ℓ(t). Gradients
             reach ``Q`` only at p = 1.
-        power: p ≥ 0. The paper has 1, and 0 gives `relu_kernel`.
+        power: p ≥ 0. The paper has 1, and 0 gives K.
+        kernel: K, as a function from two float64 tensors of points to their matrix. The default
+            is `relu_kernel`. Any other needs ``Q``, and takes rows of any length.
 
     >>> attention_kernel(torch.eye(3))[0]
     tensor([0.0083, 0.0066, 0.0066])
     """
-    left, right = _pair(X, Y)
+    if not (kernel is None or callable(kernel)):
+        raise TypeError(f"kernel must be a function kernel(X, Y); got {kernel!r}")
+    relu = kernel is None or kernel is relu_kernel
+    read = as_points if relu else as_matrix
+    left, right = _pair(X, Y, read)
     power = as_real(power, "power", zero=True)
-    sample = None if Q is None else double(as_points(Q, "Q", left))
+    sample = None if Q is None else double(read(Q, "Q", left))
+    K = partial(kernel_matrix, kernel or relu_kernel)
     if power == 0:
-        return _zonal(left, right, _ReluProfile.apply)
+        return relu_kernel(left, right) if relu else cast(K(double(left), double(right)), left)
     if sample is None:
+        if not relu:
+            raise ValueError("kernel needs Q: only the ReLU kernel's spectrum is known without it")
         d = left.shape[1]
         coefficients = power_series(d, 1 + 2 * power)
         return _zonal(left, right, lambda t: series(t.clamp(-1, 1), d, coefficients))
     if power != 1:
         sample = sample.detach()
     N = len(sample)
-    K_left = relu_kernel(double(left), sample)
-    K_right = K_left if Y is None else relu_kernel(double(right), sample)
+    K_left = K(double(left), sample)
+    K_right = K_left if Y is None else K(double(right), sample)
     if power != 1:
-        values, vectors = sample_spectrum(sample)
+        values, vectors = sample_spectrum(sample, kernel)
         root = vectors * values ** (power - 0.5)
         return cast((K_left @ root) @ (K_right @ root).T, left)
+    if not relu:  # p = 1 needs no spectrum, so look at a part of it for a function that is no kernel
+        sample_spectrum(sample[:64].detach(), kernel)
     swap = len(left) < len(right)  # K(Q, Q) meets the side with fewer rows
     many, few = (K_right, K_left) if swap else (K_left, K_right)
     blocks = row_blocks(N, 8 * N, sample.device)
-    out = many @ torch.cat([relu_kernel(sample[rows], sample) @ few.T for rows in blocks]) / N**2
+    out = many @ torch.cat([K(sample[rows], sample) @ few.T for rows in blocks]) / N**2
     return cast(out.T if swap else out, left)

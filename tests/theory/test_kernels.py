@@ -101,3 +101,29 @@ def test_symmetric_psd_and_rotation_invariant(sphere, weights, name, n, d, seed)
     assert_close(K, K.T, atol=1e-14, rtol=0)
     assert torch.linalg.eigvalsh(K).min() > -1e-13
     assert_close(make_kernel(name, Q @ R)(X @ R), K, atol=1e-11, rtol=0)
+
+
+def rbf(X, Y):
+    return (-torch.cdist(X, Y).square() / 4).exp()
+
+
+@pytest.mark.parametrize("power", [0, 0.5, 1, 2])
+def test_attention_on_any_kernel_is_its_operator_power(weights, any_budget, power):
+    X, Y, Q = weights(9, 3), weights(14, 3, 1), weights(31, 3, 2)  # not unit vectors
+    inside = torch.linalg.matrix_power(rbf(Q, Q) / 31, max(0, int(2 * power - 1)))
+    expected = rbf(X, Q) @ inside @ rbf(Q, Y) / 31 if power else rbf(X, Y)
+    assert_close(ca.attention_kernel(X, Y, Q=Q, power=power, kernel=rbf), expected)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"kernel": "rbf"}, "kernel must be a function"),
+        ({"kernel": rbf, "Q": None}, "kernel needs Q"),
+        ({"kernel": lambda X, Y: -rbf(X, Y)}, "not positive semi-definite"),
+        ({"kernel": lambda X, Y: rbf(X, Y)[0]}, "one row per row of X"),
+    ],
+)
+def test_a_function_that_is_no_kernel_is_refused(weights, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        ca.attention_kernel(weights(5, 3), **{"Q": weights(8, 3, 1), **options})
