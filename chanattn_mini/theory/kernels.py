@@ -140,7 +140,7 @@ def attention_kernel(
         values, vectors = sample_spectrum(sample, kernel)
         root = vectors * values ** (power - 0.5)
         return cast((K_left @ root) @ (K_right @ root).T, left)
-    if not relu:  # p = 1 needs no spectrum, so look at a part of it for a function that is no kernel
+    if not relu:  # p = 1 needs no spectrum, but a part of it exposes a function that is no kernel
         sample_spectrum(sample[:64].detach(), kernel)
     swap = len(left) < len(right)  # K(Q, Q) meets the side with fewer rows
     many, few = (K_right, K_left) if swap else (K_left, K_right)
