@@ -19,6 +19,7 @@ sphinx:
   extra_extensions: [sphinx.ext.autodoc, sphinx.ext.napoleon]
   local_extensions:
     publish: tools
+    references: tools
   config:
     nb_merge_streams: true
     nb_execution_show_tb: true
@@ -28,6 +29,7 @@ sphinx:
     autodoc_member_order: bysource
     html_static_path: [book/_static]
     html_css_files: [book.css]
+    html_js_files: [book.js]
     html_theme_options:
       logo:
         text: Channel attention in shallow networks

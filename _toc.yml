@@ -27,6 +27,7 @@ parts:
     chapters:
       - file: book/own_data
       - file: book/what_holds
+      - file: book/install
       - file: book/notation
       - file: book/api
       - file: book/data

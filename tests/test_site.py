@@ -95,6 +95,75 @@ def test_page(page, base, name):
         assert page.url.endswith(f"{name}.html")
 
 
+def visit(page, base, name):
+    """Open a page with its formulas typeset and every fold open."""
+    page.goto(f"{base}book/{name}.html")
+    expect(page.locator("article .math:not(:has(mjx-container))")).to_have_count(0)
+    page.evaluate("document.querySelectorAll('article details').forEach(fold => fold.open = true)")
+
+
+CUT = """all => all.filter(box => [box, box.querySelector('mjx-container')].some(
+    part => part.scrollWidth > part.clientWidth + 1)).map(box => box.textContent)"""
+TEXT_SIZE = """figure => {
+    const image = figure.querySelector('img'), narrow = figure.querySelector('source');
+    return (narrow?.srcset === image.currentSrc ? narrow : image).dataset.text * image.width }"""
+AT_THE_FAR_END = """table => {
+    const box = table.parentNode;
+    box.scrollLeft = box.scrollWidth;
+    const [frame, label] = [box, table.rows[1].cells[0]].map(e => e.getBoundingClientRect());
+    return [label.left - frame.left, label.width / frame.width] }"""
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_page_reads_on_a_phone(page, base, name):
+    visit(page, base, name)
+    assert not page.locator("article div.math").evaluate_all(CUT), "break these over lines"
+    for figure in page.locator(".ca-figure:visible").all():
+        if figure.evaluate(TEXT_SIZE) < 9:
+            expect(figure.locator(".ca-hint")).to_be_visible()
+            figure.locator("picture").click()
+            assert figure.evaluate(TEXT_SIZE) >= 9, figure.locator("img").get_attribute("alt")
+    for table in page.locator("article table").all():
+        if table.evaluate("table => table.offsetWidth > table.parentNode.clientWidth + 1"):
+            expect(table.locator("xpath=../../*[@class='ca-hint']")).to_be_visible()
+            offset, share = table.evaluate(AT_THE_FAR_END)
+            assert abs(offset) < 2 and share < 0.6, table.inner_text()
+
+
+def test_the_first_figure_is_legible_without_a_tap(page, base):
+    visit(page, base, "welcome")
+    assert page.locator(".ca-figure:visible").first.evaluate(TEXT_SIZE) >= 9
+    expect(page.locator(".ca-figure:visible .ca-source").first).to_be_visible()
+
+
+def test_outputs_follow_dark_mode(page, base):
+    page.emulate_media(color_scheme="dark")
+    visit(page, base, "stopping")
+    inks = "all => [...new Set(all.map(part => getComputedStyle(part).color))]"
+    parts = page.locator("article section > p, .ca-table td, .ca-source, .ca-slider label")
+    (ink,) = parts.evaluate_all(inks)
+    assert min(map(int, re.findall(r"\d+", ink))) > 150
+
+
+def test_the_contents_close_once_a_section_is_picked(page, base):
+    page.goto(f"{base}book/stopping.html")
+    page.locator(".secondary-toggle:visible").first.click()
+    link = page.locator(".bd-sidebar-secondary a[href='#what-to-remember']")
+    link.click()
+    expect(link).not_to_be_in_viewport()
+    expect(page.locator("#what-to-remember > h2")).to_be_in_viewport()
+
+
+def test_names_lead_to_a_typeset_api(page, base):
+    for name, place in (("studies", "p"), ("own_data", "pre")):
+        visit(page, base, name)
+        assert page.locator(f"article {place} a[href^='api.html#chanattn_mini.']").count()
+    visit(page, base, "api")
+    assert not re.search(r"[( ]_\w", " ".join(page.locator("dt.sig").all_inner_texts()))
+    page.evaluate("document.querySelectorAll('code, pre, .math, dt').forEach(e => e.remove())")
+    assert not re.findall(r".*(?:\^|\b\w_\w\b).*", page.locator("article").inner_text())
+
+
 def test_there_are_live_figures(browser):
     pages = [(SITE / "book" / f"{name}.html").read_text("utf-8") for name in PAGES]
     counts = [text.count('<div class="ca-slider">') for text in pages]
@@ -104,6 +173,24 @@ def test_there_are_live_figures(browser):
 def test_search(page, base):
     page.goto(f"{base}search.html?q=critical+radius")
     expect(page.locator("#search-results a[href*=stopping]").first).to_be_visible()
+
+
+@pytest.mark.parametrize(("query", "first"), [("XCARegressor", "own_data"), ("kernel", "")])
+def test_search_ranks_chapters_first_and_shows_no_tex(page, base, query, first):
+    page.goto(f"{base}search.html?q={query}")
+    expect(page.locator(".search-summary")).to_contain_text("Search finished")
+    page.wait_for_load_state("networkidle")
+    links = page.locator("ul.search li > a").evaluate_all("all => all.map(a => a.pathname)")
+    chapters = [(ROOT / "book" / f"{Path(link).stem}.ipynb").exists() for link in links]
+    assert chapters[0] and chapters == sorted(chapters, reverse=True) and first in links[0]
+    snippets = page.locator("ul.search .context").all_inner_texts()
+    assert snippets and "\\" not in "".join(snippets)
+
+
+def test_a_download_knows_where_to_install_from(page, base):
+    page.goto(f"{base}book/rates.html")
+    link = page.locator("a.btn-download-source-button").evaluate("a => a.href")
+    assert re.search(r'REPOSITORY = \\"(https|file)://', page.request.get(link).text())
 
 
 def test_sidebar_opens(page, base):
@@ -131,9 +218,34 @@ def test_published_notebooks_know_their_repository(publish, tmp_path):
         f.name for f in ROOT.glob("book/*.ipynb")
     )
     for file in (tmp_path / "book").iterdir():
-        text = "\n".join(cell["source"] for cell in json.loads(file.read_text())["cells"])
+        notebook = json.loads(file.read_text())
+        text = "\n".join(cell["source"] for cell in notebook["cells"])
+        assert notebook["metadata"]["accelerator"] == "GPU"
         assert 'REPOSITORY = "https://github.com/Owner/project"' in text
-        assert not re.search(r"\.(ipynb|md)\)", text)
+        assert not re.search(r"\]\((#|\w+\.(ipynb|md))", text)
     assert (
         "(https://owner.github.io/project/book/" in (tmp_path / "book" / "rates.ipynb").read_text()
     )
+
+
+def test_links_in_downloads_reach_their_sections(browser):
+    for file in SITE.glob("_sources/book/*.ipynb"):
+        for name, section in re.findall(r"/book/(\w+)\.html#([^)]+)", file.read_text("utf-8")):
+            assert f'id="{section}"' in (SITE / "book" / f"{name}.html").read_text("utf-8"), file
+
+
+def source_of(file, kind="markdown"):
+    if file.suffix == ".md":
+        return file.read_text("utf-8")
+    cells = json.loads(file.read_text("utf-8"))["cells"]
+    return "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == kind)
+
+
+@pytest.mark.parametrize("file", sorted(ROOT.glob("book/*.ipynb")), ids=lambda file: file.stem)
+def test_links_work_in_jupyterlab_and_names_are_in_the_api(file):
+    for target, section in re.findall(r"\]\((\w+\.\w+)?#([^)]+)\)", source_of(file)):
+        text = source_of(file.with_name(target or file.name))
+        ids = [heading.replace(" ", "-") for heading in re.findall(r"^#+ (.*)", text, re.M)]
+        assert section in ids, "JupyterLab's id is the heading as typed, with hyphens for spaces"
+    used = set(re.findall(r"\b(?:ca|plots)\.(\w+)\(", source_of(file, "code")))
+    assert used <= set(re.findall(r":: (\w+)", source_of(ROOT / "book" / "api.md")))

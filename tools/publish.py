@@ -1,4 +1,4 @@
-"""What publishing needs: the site's own maths renderer, Colab buttons, and the notebooks they open.
+"""What publishing needs: the site's own maths renderer, and notebooks for Colab and download.
 
 Sphinx loads this file as an extension. ``python tools/publish.py DIR`` writes the notebooks.
 """
@@ -10,12 +10,14 @@ import shutil
 import subprocess
 import sys
 import tarfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
 BRANCH = "notebooks"  # Colab opens files from a branch, and .github/workflows/pages.yml writes it
 MATHJAX, RENDERER = "mathjax@3.2.2", "tex-svg-full.js"
+LINK = re.compile(r"\]\((?:(\w+)\.(?:ipynb|md)|(?=#))(#[^)\s]*)?\)")
 
 
 def repository() -> str | None:
@@ -30,20 +32,43 @@ def repository() -> str | None:
     return match[1] if match else None
 
 
-def write_notebooks(folder: Path, name: str) -> None:
-    """Copy the chapters with the repository's URL filled in, and their links led to the site."""
+def site_of(name: str) -> str:
+    """Where GitHub Pages serves the repository ``owner/name``."""
     owner, project = name.split("/")
     host = f"{owner.lower()}.github.io"
-    site = f"https://{host}" if project.lower() == host else f"https://{host}/{project}"
+    return f"https://{host}" if project.lower() == host else f"https://{host}/{project}"
+
+
+def _to_site(site: str, here: str, link: re.Match) -> str:
+    """Sphinx makes a section's id from the lower-case letters and digits of its heading."""
+    section = re.sub(r"[^a-z0-9]+", "-", (link[2] or "").lower()).lstrip("-0123456789").rstrip("-")
+    return f"]({site}/book/{link[1] or here}.html{'#' * bool(section)}{section})"
+
+
+def write_notebooks(folder: Path, name: str | None) -> None:
+    """Copy the chapters so that each stands alone: it installs the package, and links to the site.
+
+    With no repository's ``name``, they point to this clone and its build.
+    """
+    local = ROOT.as_uri().replace("://", "://localhost", 1)  # older pips insist on a host here
+    url = f"https://github.com/{name}" if name else local
+    site = site_of(name) if name else (ROOT / "_build" / "html").as_uri()
     (folder / "book").mkdir(parents=True, exist_ok=True)
     for file in ROOT.glob("book/*.ipynb"):
         notebook = json.loads(file.read_text("utf-8"))
-        notebook["metadata"]["accelerator"] = "GPU"  # asks Colab for one
+        notebook["metadata"] |= {"accelerator": "GPU", "colab": {"gpuType": "T4"}}  # Colab's keys
         for cell in notebook["cells"]:
-            text = "".join(cell["source"])
-            text = text.replace('REPOSITORY = ""', f'REPOSITORY = "https://github.com/{name}"')
-            cell["source"] = re.sub(r"\]\((\w+)\.(?:ipynb|md)\b", rf"]({site}/book/\1.html", text)
+            text = "".join(cell["source"]).replace('REPOSITORY = ""', f'REPOSITORY = "{url}"')
+            if cell["cell_type"] == "markdown":
+                text = LINK.sub(partial(_to_site, site, file.stem), text)
+            cell["source"] = text
         (folder / "book" / file.name).write_text(json.dumps(notebook, indent=1), "utf-8")
+
+
+def write_downloads(app: Any, error: Exception | None) -> None:
+    """Put those copies behind the download buttons."""
+    if error is None and app.builder.format == "html":
+        write_notebooks(Path(app.outdir) / "_sources", repository())
 
 
 def fetch_renderer() -> Path | None:
@@ -78,6 +103,7 @@ def configure(app: Any, config: Any) -> None:
 def setup(app: Any) -> dict[str, bool]:
     """Sphinx's entry point."""
     app.connect("config-inited", configure, priority=100)
+    app.connect("build-finished", write_downloads)
     return {"parallel_read_safe": True}
 
 

@@ -1,6 +1,7 @@
 """One progress bar for every long loop."""
 
 import os
+import sys
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from typing import TypeVar
@@ -17,10 +18,12 @@ def track(items: Iterable[T], label: str, progress: bool | None = None) -> Itera
     A loop inside another gets no automatic bar, and ``CHANATTN_PROGRESS=0`` hides them all.
     """
     outermost = _outermost.get()
+    # A notebook paints stderr red, and keeps the strip after the bar has gone.
+    stream = sys.stdout if "ipykernel" in sys.modules else sys.stderr
     if progress:
-        items = tqdm(items, desc=label)
+        items = tqdm(items, desc=label, file=stream)
     elif progress is None and outermost and os.environ.get("CHANATTN_PROGRESS") != "0":
-        items = tqdm(items, desc=label, delay=2, leave=False)
+        items = tqdm(items, desc=label, file=stream, delay=2, leave=False)
     _outermost.set(False)
     try:
         yield from items

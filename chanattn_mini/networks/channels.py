@@ -13,16 +13,19 @@ from ..theory.harmonics import cosine_blocks, harmonic_dims, recurrence
 
 @torch.no_grad()
 def channel_scores(X: Array, y: Array, Q: Array, max_degree: int) -> Tensor:
-    """τ(1) of paper B's eq. (9), which estimates the target's energy in each degree.
+    r"""τ(1) of paper B's eq. (9), which estimates the target's energy in each degree.
 
-    With c_ℓ(q) = N(d, ℓ) · mean_i y_i P_ℓ(⟨x_i, q⟩), it is τ_ℓ(1) = mean_r c_ℓ(q_r) Σ_k c_k(q_r).
+    .. math::
+        \tau_\ell(1) &= \frac1m \sum_r c_\ell(q_r) \sum_k c_k(q_r), \\
+        c_\ell(q) &= \frac{N(d, \ell)}{n} \sum_i y_i P_\ell(\langle x_i, q \rangle).
+
     It is too high by about N(d, ℓ) E[y²]/n; `degree_energies` is not.
 
     Args:
         X: Unit vectors, shape (n, d).
         y: Responses, shape (n,). For (n, outputs), the scores are summed over outputs.
         Q: The first layer, unit vectors of shape (m, d).
-        max_degree: L. The result has shape (L + 1,).
+        max_degree: The highest degree, L. The result has shape (L + 1,).
 
     >>> channel_scores(torch.eye(3), [2.0, 2.0, 2.0], torch.eye(3), 0)
     tensor([4.])

@@ -1,9 +1,11 @@
 """Put figures, sliders and tables into a notebook, in a form that survives on a static page."""
 
 import base64
+import copy
 import html
 import io
 import os
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -11,6 +13,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from .._core.extras import import_extra
+from .phones import finest, fits, stack
 
 
 def _display(markup: str, text: str) -> None:
@@ -19,27 +22,54 @@ def _display(markup: str, text: str) -> None:
     )
 
 
-def _image(figure: Figure, alt: str, dpi: int, visible: bool = True) -> str:
+def _png(figure: Figure, dpi: int) -> str:
     drawn, packed = io.BytesIO(), io.BytesIO()
     figure.savefig(drawn, format="png", dpi=dpi, pil_kwargs={"compress_level": 1})
     Image.open(drawn).convert("RGB").quantize(255, Image.Quantize.MAXCOVERAGE).save(packed, "png")
-    data = base64.b64encode(packed.getvalue()).decode()
-    style = f"width:{figure.get_figwidth() * 96:.0f}px;max-width:100%;margin:auto;display:"
+    return f"data:image/png;base64,{base64.b64encode(packed.getvalue()).decode()}"
+
+
+def _caption(note: str) -> str:
+    style = "font-size:.8em;text-align:right"
+    return f'<div class="ca-source" style="{style}">{html.escape(note)}</div>' if note else ""
+
+
+def _for_phones(figure: Figure, dpi: int) -> str:
+    """A second, narrow picture, which only the book's build takes the time to draw."""
+    if os.environ.get("CHANATTN_STATIC") and stack(narrow := copy.deepcopy(figure)):
+        picture = _png(narrow, dpi * 5 // 4)
+        if fits(narrow):
+            about = f'media="(max-width: 700px)" data-text="{finest(narrow):.4f}"'
+            return f'<source {about} srcset="{picture}">'
+    return ""
+
+
+def _frame(figure: Figure, alt: str, dpi: int, visible: bool = True) -> str:
+    """A picture, and its note as text."""
+    notes = [text for text in figure.texts if text.get_gid() == "note"]
+    for note in notes:
+        note.set(visible=False, in_layout=False)
+    style = f"width:{figure.get_figwidth() * 96:.0f}px;max-width:100%;margin:auto;display:block"
+    image = f'<img alt="{html.escape(alt)}" style="{style}" src="{_png(figure, dpi)}"'
+    picture = f'<picture>{_for_phones(figure, dpi)}{image} data-text="{finest(figure):.4f}">'
+    for note in notes:
+        note.set(visible=True, in_layout=True)
     return (
-        f'<img alt="{html.escape(alt)}" style="{style}{"block" if visible else "none"}" '
-        f'src="data:image/png;base64,{data}">'
+        f'<div class="ca-figure" style="display:{"block" if visible else "none"}">{picture}'
+        f"</picture>{_caption(' '.join(note.get_text() for note in notes))}</div>"
     )
 
 
 def show(figure: Figure, alt: str) -> None:
     """Display a figure, with a description for readers who cannot see it."""
-    _display(_image(figure, alt, 150), alt)
+    _display(_frame(figure, alt, 150), alt)
 
 
 # It finds its own frames, so that it needs no id and no script tag, which JupyterLab would drop.
 _ON_INPUT = (
     "const box=this.closest('.ca-slider'),text=this.dataset.texts.split('|')[this.value];"
-    "box.querySelectorAll('img').forEach((m,i)=>m.style.display=i==this.value?'block':'none');"
+    "box.querySelectorAll('.ca-figure')"
+    ".forEach((m,i)=>m.style.display=i==this.value?'block':'none');"
     "box.querySelector('output').textContent=text;this.setAttribute('aria-valuetext',text)"
 )
 
@@ -48,11 +78,13 @@ def slider(
     draw: Callable[[Any], Figure], values: Sequence[Any], name: str, alt: str, start: int = 0
 ) -> None:
     """Display ``draw(value)`` under a slider. All frames are drawn now, so it needs no kernel."""
-    texts = [html.escape(f"{v:,}" if isinstance(v, int) else f"{v:g}") for v in values]
+    specs = ["," if isinstance(v, int) else "" if isinstance(v, str) else "g" for v in values]
+    texts = [format(value, spec).replace("|", "∣") for value, spec in zip(values, specs)]
     frames = "".join(
-        _image(draw(value), f"{alt} ({name}: {text})", 120, index == start)
+        _frame(draw(value), f"{alt} ({name}: {text})", 120, index == start)
         for index, (value, text) in enumerate(zip(values, texts))
     )
+    texts = [html.escape(text) for text in texts]
     control = (
         '<label style="display:flex;gap:.7em;align-items:center;max-width:34em;margin:.5em auto">'
         f'{html.escape(name)}<input type="range" min="0" max="{len(values) - 1}" value="{start}" '
@@ -67,16 +99,19 @@ def slider(
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]], note: str = "") -> None:
     """Display a small table. Floats get three digits, and estimates their interval."""
 
+    def cell(tag: str, value: Any) -> str:
+        text = f"{value:.3g}" if isinstance(value, float) else f"{value}"
+        wrap = "normal" if tag == "th" or re.search(r"[^\W\d]{2}", text) else "nowrap"  # numbers
+        style = f"padding:.2em .5em;text-align:left;white-space:{wrap}"
+        return f'<{tag} style="{style}">{html.escape(text)}</{tag}>'
+
     def cells(tag: str, row: Sequence[Any]) -> str:
-        texts = [f"{value:.3g}" if isinstance(value, float) else f"{value}" for value in row]
-        style = 'style="padding:.2em .7em;text-align:left"'
-        return "<tr>" + "".join(f"<{tag} {style}>{html.escape(t)}</{tag}>" for t in texts) + "</tr>"
+        return f"<tr>{''.join(cell(tag, value) for value in row)}</tr>"
 
     body = "".join(cells("td", row) for row in rows)
-    caption = f'<div style="font-size:.8em;text-align:right">{html.escape(note)}</div>'
     _display(
         '<div class="ca-table" style="overflow-x:auto;font-size:.9em"><table style="margin:auto">'
-        f"<thead>{cells('th', header)}</thead><tbody>{body}</tbody></table>{caption}</div>",
+        f"<thead>{cells('th', header)}</thead><tbody>{body}</tbody></table></div>" + _caption(note),
         f"A table of {', '.join(header)}",
     )
 

@@ -32,7 +32,10 @@ def shades(count: int) -> list[Any]:
 def subplots(
     columns: int = 1, rows: int = 1, *, height: float = 3.1, note: str | Record = "", **options: Any
 ) -> tuple[Figure, Any]:
-    """A figure as wide as the page, and its axes. ``note`` says where the numbers came from."""
+    """A figure as wide as the page, and its axes.
+
+    ``note`` says where the numbers came from: `show` gives it as text, and ``savefig`` draws it.
+    """
     figure = Figure((5.6 if columns == 1 else 8.4, height * rows), layout="constrained")
     axes = figure.subplots(rows, columns, **options)
     for ax in np.ravel(axes):
@@ -43,7 +46,7 @@ def subplots(
             ax.locator_params(axis="x", nbins=6)
     if note:
         text = note.label if isinstance(note, Record) else note
-        figure.supxlabel(text, x=0.99, ha="right", fontsize=8, color="#555555")
+        figure.supxlabel(text, x=0.99, ha="right", fontsize=8, color="#555555", gid="note")
     return figure, axes
 
 

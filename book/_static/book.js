@@ -1,0 +1,77 @@
+// What the theme lacks: hints on a narrow screen, a drawer that closes, and a search for readers.
+
+const LEGIBLE = 9; // px
+
+// Show `text` above `element` whenever `applies()`, which is asked again as `watched` changes size.
+function hint(element, watched, name, text, applies) {
+  const line = Object.assign(document.createElement("div"), { className: "ca-hint", hidden: true });
+  line.textContent = text;
+  element.before(line);
+  const observer = new ResizeObserver(() =>
+    requestAnimationFrame(() => (line.hidden = !element.parentNode.classList.toggle(name, applies()))),
+  );
+  watched.forEach((part) => observer.observe(part));
+}
+
+function watchTable(table) {
+  const box = table.parentNode, frame = document.createElement("div");
+  box.replaceWith(frame);
+  frame.append(box);
+  const wide = () => box.scrollWidth > box.clientWidth + 1;
+  hint(box, [box, table], "ca-wide", "Scroll sideways for more →", wide);
+}
+
+function watchFigure(figure) {
+  const picture = figure.querySelector("picture"), narrow = figure.querySelector("source");
+  // data-text is the smallest text's size, as a share of the picture's width.
+  const shown = () => (narrow && matchMedia(narrow.media).matches ? narrow : picture.lastChild);
+  const small = () => shown().dataset.text * figure.clientWidth < LEGIBLE;
+  hint(picture, [figure], "ca-small", "Tap the figure to enlarge or shrink it", small);
+  picture.onclick = () => {
+    const frames = figure.closest(".ca-slider")?.querySelectorAll(".ca-figure") ?? [figure];
+    frames.forEach((frame) => frame.classList.toggle("ca-enlarged"));
+  };
+}
+
+// Chapters come first, and among them the one that uses an API name most.
+var Scorer = {
+  objNameMatch: 11, objPartialMatch: 6, objPrio: { 0: 15, 1: 5, 2: -5 }, objPrioDefault: 0,
+  title: 15, partialTitle: 7, term: 5, partialTerm: 2, // Sphinx's own weights
+  score([page, , , , score, file]) {
+    const words = new URLSearchParams(location.search).get("q").toLowerCase().split(/\W+/);
+    const uses = words.reduce((sum, word) => sum + (+API_USES[page]?.[word] || 0), 0);
+    return file.endsWith(".ipynb") ? 200 + score + uses : score;
+  },
+};
+
+// The first paragraph that has a keyword, with its formulas typeset; or else a line of code.
+function snippet(html, keywords, anchor) {
+  const page = new DOMParser().parseFromString(html, "text/html");
+  const scope = page.getElementById(anchor.slice(1))?.closest("section, dl");
+  const find = (query) => [...(scope ?? page.querySelector("article")).querySelectorAll(query)];
+  const hits = (text) => [...keywords].filter((word) => text.toLowerCase().includes(word)).length;
+  const prose = find("p:not(details p)"), summary = document.createElement("p");
+  summary.className = "context";
+  const best = prose.reduce((a, b) => (hits(b.textContent) > hits(a.textContent) ? b : a), prose[0]);
+  const line = find("pre").flatMap((code) => code.textContent.split("\n")).find(hits);
+  if (line && !line.includes("\\") && !hits(best?.textContent ?? "")) {
+    summary.textContent = line;
+    return summary;
+  }
+  for (const [index, part] of (best?.textContent ?? "").split(/\\\((.*?)\\\)/s).entries()) {
+    summary.append(index % 2 ? (window.MathJax?.tex2svg?.(part, { display: false }) ?? "…") : part);
+  }
+  return summary;
+}
+
+document.addEventListener("DOMContentLoaded", () => {
+  const tables = ".ca-table > table, .pst-scrollable-table-container > table";
+  document.querySelectorAll(tables).forEach(watchTable);
+  document.querySelectorAll(".ca-figure").forEach(watchFigure);
+  for (const link of document.querySelectorAll(".bd-sidebar-secondary a")) {
+    link.addEventListener("click", () => {
+      document.querySelectorAll("input.sidebar-toggle").forEach((box) => (box.checked = false));
+    });
+  }
+  if (typeof Search !== "undefined") Search.makeSearchSummary = snippet;
+});
