@@ -1,18 +1,23 @@
 """The command line: ``python -m chanattn_mini run STUDY``."""
 
 import argparse
+import ast
+import io
+import json
 import os
+import re
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import torch
 import torch.distributed as dist
 
 from . import __version__, resolve_device
+from ._core.checks import check_choice
 from ._core.distributed import rank_and_size
 from .experiments import STUDIES, run_study
 from .experiments.runner import SCALES
@@ -25,6 +30,23 @@ class _Parser(argparse.ArgumentParser):
 
 def _listing() -> str:
     return "\n".join(f"  {name:<13} {STUDIES[name].summary}" for name in sorted(STUDIES))
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    """NAME=VALUE, with the value in JSON or Python; a bare word is text, in a list too.
+
+    >>> _setting("n=[100,300]"), _setting("model=[vanilla,attention]"), _setting("lr=None")
+    (('n', [100, 300]), ('model', ['vanilla', 'attention']), ('lr', None))
+    """
+    name, _, value = (part.strip() for part in text.partition("="))
+    for read in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError):
+            return name, read(value)
+    if re.fullmatch(r"[^\W\d][\w -]*", value):
+        return name, value
+    if re.fullmatch(r"\[[\w ,.-]+\]", value):  # the shell has taken its quotes
+        return name, [_setting(f"{name}={item}")[1] for item in value[1:-1].split(",")]
+    raise argparse.ArgumentTypeError(f"expected NAME=VALUE, such as 'n=[100,300]'; got {text!r}")
 
 
 def _parser() -> _Parser:
@@ -40,6 +62,14 @@ def _parser() -> _Parser:
     run.add_argument("--data", metavar="PATH", help="the data, for a study that needs any")
     run.add_argument("--out", metavar="DIR", type=Path, default="runs", help="default: runs")
     run.add_argument("--device", default="auto", help="default: CUDA if there is one")
+    run.add_argument(
+        "--set",
+        metavar="NAME=VALUE",
+        type=_setting,
+        action="append",
+        default=[],
+        help="change a setting or an axis, such as 'n=[100,300]'",
+    )
     return parser
 
 
@@ -61,15 +91,20 @@ def _process_group(device: torch.device) -> Iterator[None]:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command line, and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # redirected on Windows, it cannot encode ℓ or √
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = _parser()
     args = parser.parse_args(argv)
     if args.command == "list":
         print(_listing())
         return 0
     try:
-        device = resolve_device(args.device)
+        device, changes = resolve_device(args.device), dict(args.set)
+        for name in changes:
+            check_choice(name, "--set's name", tuple(STUDIES[args.study].scales[args.scale]))
         with _process_group(device):
-            record = run_study(args.study, args.scale, out=args.out, data=args.data, device=device)
+            options = {"out": args.out, "data": args.data, "device": device}
+            record = run_study(args.study, args.scale, **options, **changes)
             if rank_and_size()[0]:
                 return 0
         from . import plots
@@ -78,9 +113,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         for draw in plots.FIGURES[args.study]:
             shared = sum(draw in figures for figures in plots.FIGURES.values()) > 1
             file = args.out / f"{f'{args.study}_' if shared else ''}{draw.__name__}.png"
-            draw(record).savefig(file, dpi=150)
+            try:
+                figure = draw(record)
+            except (LookupError, ValueError, TypeError) as error:
+                if not changes:
+                    raise
+                print(f"no {file.name}: it needs other settings ({error})", file=sys.stderr)
+                continue
+            figure.savefig(file, dpi=150)
             print(file)
-    except (ValueError, OSError, MemoryError, ImportError) as error:
+    except (ValueError, TypeError, OSError, MemoryError, ImportError) as error:
         parser.error(str(error))
     except KeyboardInterrupt:
         print("interrupted: the same command resumes from here", file=sys.stderr)

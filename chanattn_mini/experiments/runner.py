@@ -9,7 +9,7 @@ import shutil
 import subprocess
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import date
 from functools import lru_cache
@@ -127,6 +127,17 @@ def _resumed(file: Path | None) -> Record | None:
         return None
 
 
+def _store(part: dict[str, Any], file: Path) -> None:
+    """Write a finished cell. Another run that ends just now may remove the empty folder."""
+    for attempts_left in (2, 1, 0):
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            return write_json(part, file)
+        except FileNotFoundError:
+            if not attempts_left:
+                raise
+
+
 def _merged(default: Any, value: Any) -> Any:
     """``value``; a group of settings keeps the defaults that it does not name."""
     if not isinstance(default, dict):
@@ -149,6 +160,8 @@ def _arguments(name: str, scale: str, changes: dict[str, Any]) -> tuple[dict, di
             grid[key] = value if isinstance(value, list) else [value]
             if not grid[key]:
                 raise ValueError(f"{key} must have at least one value")
+            if any(grid[key].count(item) > 1 for item in grid[key]):  # it would narrow intervals
+                raise ValueError(f"{key} has the same value twice: {grid[key]}")
         else:
             settings[key] = _merged(defaults[key], value)
     return grid, settings
@@ -199,7 +212,8 @@ def run_study(
         name: The study; ``python -m chanattn_mini list`` names them all.
         scale: ``"quick"`` is small, and ``"paper"`` is the size of the recorded run.
         out: A folder for ``<name>.json``. Finished cells are kept there until the end, so that
-            the same call resumes after an interruption.
+            the same call resumes after an interruption. By default it is ``CHANATTN_RUNS``, if
+            that is set, and the cells then stay, so that a repeated call only reads them.
         data: For a study that needs data: a file or, for images, any source of `load_images`.
             Its path never enters the record.
         device: Where to compute.
@@ -227,6 +241,8 @@ def run_study(
     run = {"command": command, "commit": _commit(), "hardware": hardware(place)}
     about = {"format": FORMAT, "format_version": VERSION, "study": name, "scale": scale}
     about |= {"settings": settings, "axes": list(grid), "grid": grid}
+    shelf = None if out is not None else os.environ.get("CHANATTN_RUNS")
+    out = Path(shelf).expanduser() if shelf else out
     folder = None if out is None else Path(out) / f".{name}-{scale}.cells"
     if folder:
         folder.mkdir(parents=True, exist_ok=True)
@@ -236,16 +252,17 @@ def run_study(
     digests = [_digest(source)] if source and folder else []
     first = rank_and_size()[0] == 0
     done: dict[int, dict[str, Any]] = {}
+    identities = [json.dumps([k, settings, __version__, *digests], sort_keys=True) for k in keys]
+    stems = [hashlib.sha256(identity.encode()).hexdigest()[:20] for identity in identities]
     for index, key in track(mine, name, progress if first else False):
-        identity = json.dumps([key, settings, __version__, *digests], sort_keys=True)
-        file = folder and folder / f"{hashlib.sha256(identity.encode()).hexdigest()[:20]}.json"
+        file = folder and folder / f"{stems[index]}.json"
         part: dict[str, Any] | None = _resumed(file)
         if part is None:
             began = time.perf_counter()
             cell = key | plain(STUDIES[name].cell(**key, **settings, **files, device=place))
             part = about | {"cells": [cell], "run": run | {"seconds": time.perf_counter() - began}}
             if file:
-                write_json(part, file)
+                _store(part, file)
         done[index] = part
     done = {index: part for share in gather(done) for index, part in share.items()}
     parts = [done[index] for index in range(len(keys))]
@@ -256,7 +273,10 @@ def run_study(
     record = Record(about, run=details, cells=[part["cells"][0] for part in parts])
     if folder and first:
         write_json(record, folder.parent / f"{name}.json")
-        shutil.rmtree(folder, ignore_errors=True)
+        for stem in () if shelf else stems:  # its own cells alone: another run may share the folder
+            (folder / f"{stem}.json").unlink(missing_ok=True)
+        with suppress(OSError):
+            folder.rmdir()
     return record
 
 

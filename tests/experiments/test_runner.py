@@ -1,3 +1,4 @@
+import io
 import json
 
 import numpy as np
@@ -55,6 +56,37 @@ def test_a_mistake_in_a_group_of_settings_is_refused(sizes, error):
         ca.run_study("whole_pool", data="digits", sizes=sizes)
 
 
+def test_two_runs_share_a_folder(tmp_path, monkeypatch):
+    calls = []
+
+    def cell(seed, *, outer, device):
+        calls.append((seed, outer))
+        if outer:
+            ca.run_study("toy", out=tmp_path, outer=False)  # starts and ends meanwhile
+        if outer and seed and calls.count((1, True)) == 1:
+            raise KeyboardInterrupt
+        return {"value": seed}
+
+    monkeypatch.setitem(STUDIES, "toy", Study(cell, {"quick": {"seed": [0, 1], "outer": 1}}, None))
+    with pytest.raises(KeyboardInterrupt):
+        ca.run_study("toy", out=tmp_path)
+    assert ca.run_study("toy", out=tmp_path).array("value").tolist() == [0, 1]
+    assert calls.count((0, True)) == 1
+
+
+def test_a_folder_from_the_environment_keeps_finished_runs(tmp_path, toy, monkeypatch):
+    monkeypatch.setenv("CHANATTN_RUNS", str(tmp_path / "drive"))
+    first, _, again = ca.run_study("toy"), ca.run_study("toy", shift=1), ca.run_study("toy")
+    assert len(toy[0]) == 8 and again["cells"] == first["cells"]
+
+
+def test_command_line_changes_settings(tmp_path):
+    line = "run kernel_error --set size=[20,40] --set seed=[3,4] --out"
+    assert main([*line.split(), str(tmp_path)]) == 0
+    expected = ca.run_study("kernel_error", size=[20, 40], seed=[3, 4])
+    assert ca.load_record(tmp_path / "kernel_error.json")["cells"] == expected["cells"]
+
+
 def test_other_settings_do_not_reuse_cells(tmp_path, toy):
     toy[1].append((1, 2))
     with pytest.raises(KeyboardInterrupt):
@@ -109,10 +141,12 @@ def test_command_line_writes_a_record_and_figures(tmp_path, capsys):
 
 
 @pytest.mark.parametrize("argv", [["--help"], ["run", "--help"], ["list"]])
-def test_command_line_lists_its_studies(argv, capsys):
+def test_command_line_lists_its_studies_in_any_encoding(argv, monkeypatch):
+    monkeypatch.setattr("sys.stdout", stream := io.TextIOWrapper(io.BytesIO(), "cp1252"))
     with pytest.raises(SystemExit) as stopped:
         raise SystemExit(main(argv))
-    text = capsys.readouterr().out
+    stream.seek(0)
+    text = stream.read()
     assert stopped.value.code == 0 and all(name in text for name in STUDIES)
 
 
@@ -131,6 +165,10 @@ def test_command_line_lists_its_studies(argv, capsys):
         ("run mini_imagenet --scale paper", "pass --data"),
         ("run mini_imagenet --data absent", "no data file or folder"),
         ("run rates --out file", "file"),
+        ("run rates --set n", "NAME=VALUE"),
+        ("run rates --set n=[100,", "NAME=VALUE"),
+        ("run rates --set out=1", "name must be one of"),
+        ("run rates --set seed=[0,0]", "same value twice"),
     ],
 )
 def test_a_mistake_gets_one_line(line, message, capsys, tmp_path, monkeypatch):
