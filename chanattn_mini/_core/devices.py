@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -48,29 +49,41 @@ def cast(tensor: Tensor, like: Tensor) -> Tensor:
 
 
 @contextmanager
-def full_precision() -> Iterator[None]:
-    """Switch off TF32 and bfloat16 matrix products inside, and put the user's settings back.
+def full_precision(convolutions: bool = False) -> Iterator[None]:
+    """Switch off TF32 and bfloat16 products inside, and put the user's settings back.
 
-    PyTorch has an older and a newer switch, and refuses to read the older once they disagree.
+    PyTorch has an older switch and a tree of newer ones, and refuses to read the older once they
+    disagree. A newer one follows its parent until it is set. So they are taken from the root down,
+    and one that merely follows is never touched.
     """
-    backends = [torch.backends.cuda.matmul, getattr(torch.backends.mkldnn, "matmul", None)]
-    newer = [(b, b.fp32_precision) for b in backends if b and hasattr(b, "fp32_precision")]
-    reduced = [(b, value) for b, value in newer if value not in ("none", "ieee")]
-    try:
-        older = torch.get_float32_matmul_precision()
-    except RuntimeError:
-        older = "highest"
-    try:
+    backends: Any = torch.backends
+    with ExitStack() as undo:
+
+        def change(owner: Any, name: str, value: Any) -> None:
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+
+        newer = hasattr(backends, "fp32_precision")
+        products = [backends.cuda.matmul, backends.mkldnn.matmul] if newer else []
+        try:
+            older = torch.get_float32_matmul_precision()
+        except RuntimeError:
+            older = "highest"
         if older != "highest":
+            for owner in products:  # the older switch sets these too
+                undo.callback(setattr, owner, "fp32_precision", owner.fp32_precision)
+            undo.callback(torch.set_float32_matmul_precision, older)
             torch.set_float32_matmul_precision("highest")
-        for backend, _ in reduced:
-            backend.fp32_precision = "ieee"
+        if newer:
+            if convolutions:  # cuDNN's default is TF32, and yields to the root
+                change(backends, "fp32_precision", "ieee")
+            filters = [backends.cudnn.conv, backends.mkldnn.conv] if convolutions else []
+            for owner in (backends, backends.cudnn, *products, *filters):
+                if owner.fp32_precision not in ("none", "ieee"):
+                    change(owner, "fp32_precision", "ieee")
+        elif convolutions:
+            change(backends.cudnn, "allow_tf32", False)
         yield
-    finally:
-        if older != "highest":
-            torch.set_float32_matmul_precision(older)
-        for backend, value in newer if older != "highest" else reduced:
-            backend.fp32_precision = value
 
 
 def eigh(matrix: Tensor) -> tuple[Tensor, Tensor]:

@@ -30,6 +30,18 @@ def atomic_write(path: PathLike) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
+def refuse_pointer(source: bytes | PathLike, where: PathLike) -> None:
+    """Say so if a file, or its contents, is what git leaves in place of a large file."""
+    if not isinstance(source, bytes):
+        with open(source, "rb") as file:
+            source = file.read(64)
+    if source.startswith(b"version https://git-lfs.github.com/spec/"):
+        raise ValueError(
+            f"{where} is a git-lfs pointer, and not the file itself; run `git lfs pull` in its "
+            "repository, or download the file"
+        )
+
+
 def check_version(path: PathLike, version: object, newest: int) -> None:
     """Refuse a file whose format version, a number or its text, is unreadable or too new."""
     if not str(version).isdecimal():
@@ -47,6 +59,7 @@ def read_tensors(
     """The tensors and metadata of a safetensors file in the format ``form``, called ``what``."""
     if not Path(path).is_file():
         raise FileNotFoundError(f"there is no file {path}, so no {what} to read")
+    refuse_pointer(path, path)
     try:
         with safetensors.safe_open(str(path), framework) as file:
             metadata, names = file.metadata() or {}, file.keys()

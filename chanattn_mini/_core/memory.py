@@ -3,8 +3,10 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import cache
+from pathlib import Path
 
 import torch
 
@@ -32,7 +34,8 @@ def memory_budget(size: int | float | str) -> Iterator[None]:
     """Limit the working memory of the calls inside, in bytes or as text like ``"4GB"``.
 
     Outside any such block the budget is the environment variable ``CHANATTN_MEMORY``, or else
-    half of the device's memory. It changes block sizes, and so results only by rounding.
+    half of the device's memory, or of the container's if that is less. It changes block sizes, and
+    so results only by rounding.
 
     >>> import chanattn_mini as ca
     >>> with ca.memory_budget("1MB"):
@@ -47,6 +50,20 @@ def memory_budget(size: int | float | str) -> Iterator[None]:
         _budget.reset(token)
 
 
+@cache
+def container_limits(root: Path = Path("/")) -> list[int]:
+    """The memory limits of this process's Linux control groups (versions 1 and 2), and above."""
+    listing, mount, limits = root / "proc/self/cgroup", root / "sys/fs/cgroup", []
+    for line in listing.read_text().splitlines() if listing.exists() else ():
+        _, controllers, group = line.split(":", 2)
+        if not controllers or "memory" in controllers.split(","):
+            name = "memory.limit_in_bytes" if controllers else "memory.max"
+            for level in (Path(group.lstrip("/")) / name).parents:
+                with suppress(OSError, ValueError):  # not mounted here, or "max" for no limit
+                    limits.append(int((mount / controllers / level / name).read_text()))
+    return limits
+
+
 def budget(device: torch.device) -> int:
     """The budget in force on ``device``, in bytes."""
     if (chosen := _budget.get()) is not None:
@@ -56,7 +73,8 @@ def budget(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.get_device_properties(device).total_memory // 2
     if hasattr(os, "sysconf"):
-        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") // 2
+        machine = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        return min([machine, *container_limits()]) // 2
     return 8 * 10**9  # Windows
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .files import PathLike, atomic_write, check_version
+from .files import PathLike, atomic_write, check_version, refuse_pointer
 
 FORMAT, VERSION = "chanattn_mini.record", 1
 
@@ -63,6 +63,7 @@ def write_json(data: dict[str, Any], path: PathLike) -> None:
 
 def read_record(path: PathLike) -> Record:
     """Read what `write_json` wrote, or say why the file is something else."""
+    refuse_pointer(path, path)
     try:
         data = json.loads(Path(path).read_bytes())
     except ValueError as error:

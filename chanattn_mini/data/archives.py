@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import IO
 
+from .._core.files import refuse_pointer
 from .._core.memory import format_size
 from .._core.progress import track
 from .cache import cache_folder
@@ -30,6 +31,8 @@ TAR_SUFFIXES = (".tar", ".tgz", ".tbz2", ".txz", ".tar.gz", ".tar.bz2", ".tar.xz
 def open_source(source: Path) -> Iterator[Tree]:
     """The listing of a folder, an archive or a lone file; its files can be read inside."""
     name = source.name.lower()
+    if source.is_file():
+        refuse_pointer(source, source)
     if source.is_dir():
         yield list_folder(source)
     elif name.endswith((".pkl", ".pickle", ".parquet")):

@@ -87,8 +87,8 @@ def read_entry(path: Path, stamp: str, need_names: bool) -> NamedImageSet | None
     if stored is None or stored[0].tolist() != stamp:
         return None
     names = read_arrays(path, "names")  # the first release stored none
-    if names is None and need_names:
-        return None
+    if names is None and (need_names or not stored[1].any((1, 2, 3)).all()):
+        return None  # it also stored faint 16-bit images as black
     return stored[1], stored[2], stored[3].tolist(), names[0].tolist() if names else []
 
 

@@ -2,36 +2,69 @@
 
 import io
 import os
+import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
 
+from .._core.files import refuse_pointer
 from .._core.memory import require
 from .._core.progress import track
 from .samples import NamedImageSet, Sample
 
 MAX_PIXELS = 80_000_000  # just below where Pillow's own guard begins to warn
-FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "PPM")
+EXIF = b"Exif\0\0"
+_T = Image.Transpose
+TURNS = {2: _T.FLIP_LEFT_RIGHT, 3: _T.ROTATE_180, 4: _T.FLIP_TOP_BOTTOM, 5: _T.TRANSPOSE}
+TURNS |= {6: _T.ROTATE_270, 7: _T.TRANSVERSE, 8: _T.ROTATE_90}  # by EXIF's orientation
 BATCH_BYTES, BATCH_IMAGES = 2**21, 256
 
 Decoded = tuple[str | int | None, str, np.ndarray]  # label, file name, pixels
 
 
+def _upright(image: Image.Image) -> Image.Image:
+    """Only the orientation is read: `ImageOps.exif_transpose` also writes every other tag."""
+    try:
+        turn = TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except Exception:  # a broken block can raise anything, and the pixels are still sound
+        turn = None
+    return image if turn is None else image.transpose(turn)
+
+
 def _open(data: bytes) -> Image.Image:
     """The upright RGB picture in a file, whose format is told from its contents."""
-    image: Image.Image = Image.open(io.BytesIO(data), formats=FORMATS)
+    image: Image.Image
+    try:
+        image = Image.open(io.BytesIO(data), formats=FORMATS)
+    except UnidentifiedImageError:  # a JPEG's EXIF is read on opening, so hide it until then
+        image = Image.open(io.BytesIO(data.replace(EXIF, b"hidden", 1)), formats=["JPEG"])
+        image.info["exif"] = data[data.index(EXIF) :]
     if image.width * image.height > MAX_PIXELS:
         raise Image.DecompressionBombError
+    deep = any(";16" in str(tile[3]) and image.mode[0] == "R" for tile in image.tile)  # type: ignore
     image.load()
-    ImageOps.exif_transpose(image, in_place=True)
+    image, faint = _upright(image), deep and not np.asarray(image)[..., :3].any()
     if image.mode == "F":
         raise ValueError("its pixels are floating-point numbers, whose range is unknown")
     if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+        values = np.asarray(image)
+        if values.min() < 0 or values.max() > 65535:
+            raise ValueError("its pixels are signed or 32-bit numbers, whose range is unknown")
+        if 256 <= values.max() < 4096:
+            warnings.warn(
+                "some 16-bit images use at most 12 bits, and load nearly black", stacklevel=1
+            )
+        image, faint = Image.fromarray((values >> 8).astype(np.uint8)), 0 < values.max() < 256
+    if faint:
+        raise ValueError(
+            "it has 16 bits a channel but no value above 255, so it would load as black; "
+            "scale it to the full range, or save it with 8 bits"
+        )
     if image.mode in ("RGBA", "LA", "PA") or "transparency" in image.info:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
@@ -44,6 +77,7 @@ def decode(data: bytes | np.ndarray, size: int, where: str) -> np.ndarray:
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise ValueError(f"{where} is too large: the limit is {MAX_PIXELS:,} pixels") from None
     except UnidentifiedImageError:
+        refuse_pointer(bytes(data), where)
         cause = f"it is truncated, or none of {', '.join(FORMATS)}" if len(data) else "it is empty"
         raise ValueError(f"cannot decode the image {where}: {cause}") from None
     except Exception as error:  # Pillow's decoders raise many kinds

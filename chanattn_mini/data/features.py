@@ -95,7 +95,7 @@ def _load(name: str, size: int) -> Any:
 def _encode(network: nn.Module, images: np.ndarray, size: int, device: torch.device) -> np.ndarray:
     mean, std = (torch.tensor(v, dtype=torch.float32, device=device) for v in (MEAN, STD))
     tokens = []
-    with full_precision():
+    with full_precision(convolutions=True):
         for batch in torch.from_numpy(images.copy()).split(16 if device.type == "cpu" else 128):
             x = ((batch.to(device).float() / 255 - mean) / std).permute(0, 3, 1, 2)
             if x.shape[2:] != (size, size):

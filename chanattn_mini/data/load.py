@@ -22,7 +22,8 @@ from .tree import Tree, fingerprint
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
-    *(".ppm", ".pgm", ".heic", ".avif"),  # the last two to be refused by name, not passed over
+    *(".ppm", ".pgm", ".avif"),
+    *(".heic", ".heif", ".jxl", ".jp2"),  # to be refused by name, not passed over
 )
 FORMS = """These forms work, as a folder, a zip or a tar:
   - images/ with train.csv, val.csv and test.csv (header filename,label)

@@ -67,7 +67,7 @@ def shard_samples(tree: Tree, files: dict[str, str | None], split: str | None) -
         chosen = [name for name in chosen if files[name] != "test"] or chosen
     _check_complete(tree, chosen)
     for name in chosen:
-        data, where = tree.files[name](), tree.where(name)
+        data, where = tree.read(name), tree.where(name)
         try:
             yield from _rows(parquet.ParquetFile(arrow.BufferReader(data)), where)
         except (arrow.ArrowException, OSError, ValueError) as error:

@@ -120,7 +120,7 @@ def pickle_samples(tree: Tree, files: dict[str, str | None], split: str | None) 
             raise ValueError(f"{tree.source} has one split twice, in {first} and in {second}")
     parts = {}
     for name in chosen:
-        data = tree.files[name]()
+        data = tree.read(name)
         try:
             parts[tree.where(name)] = _contents(data)
         except Exception as error:  # a damaged pickle can raise anything

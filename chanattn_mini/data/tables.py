@@ -85,7 +85,7 @@ def table_samples(tree: Tree, images: list[str], split: str | None) -> list[Samp
     samples, listed = [], dict[str, str]()
     for table in select(find_tables(tree), split, str(tree.source)):
         home, where = table[: table.rfind("/") + 1], tree.where(table)
-        for line, filename, label in read_table(tree.files[table](), where):
+        for line, filename, label in read_table(tree.read(table), where):
             row, path = f"{where}, line {line}", filename.replace("\\", "/")
             found = [n for n in (f"{home}images/{path}", home + path) if n in tree.files][:1]
             if not found:  # in another folder or letter case

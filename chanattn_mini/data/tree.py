@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
+from .._core.files import refuse_pointer
 from .cache import cache_folder
 
 SYSTEM_FOLDERS = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information"}
@@ -36,6 +37,12 @@ class Tree:
     def where(self, name: str) -> str:
         """The name as an error message gives it."""
         return str(self.source) if self.lone else f"{self.source}/{name}"
+
+    def read(self, name: str) -> bytes:
+        """A file's contents."""
+        data = self.files[name]()
+        refuse_pointer(data, self.where(name))
+        return data
 
     def ending(self, *suffixes: str) -> list[str]:
         """The sorted names that end in one of ``suffixes``, in any letter case."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from .._core.checks import as_tensor
-from .._core.files import PathLike
+from .._core.files import PathLike, refuse_pointer
 from ..networks.selection import DegreeSelector
 from ..theory.sphere import from_lat_lon
 from .common import Draws
@@ -18,6 +18,7 @@ from .selection import quiet_fit
 
 def _read_grid(path: PathLike) -> tuple[Tensor, Tensor]:
     names = "lat", "lon", "elevation_m"
+    refuse_pointer(path, path)
     try:
         with np.load(path) as file:
             lat, lon, height = (as_tensor(file[name], name).double() for name in names)

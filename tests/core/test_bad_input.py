@@ -95,3 +95,22 @@ def test_reversed_read_only_and_integer_arrays():
     A.flags.writeable = False
     torch.testing.assert_close(ca.relu_kernel(A), ca.relu_kernel(X).flip(0, 1))
     assert ca.relu_kernel(np.eye(2, dtype=int)).dtype == torch.float64
+
+
+@pytest.mark.parametrize(
+    ("name", "read"),
+    [
+        ("mini-imagenet-cache-train.pkl", lambda file: ca.load_images(file.parent)),
+        ("train-0.parquet", lambda file: ca.load_images(file.parent)),
+        ("photo.jpg", lambda file: ca.load_images(file.parent)),
+        ("images.tar.gz", ca.load_images),
+        ("model.safetensors", ca.load),
+        ("run.json", ca.load_record),
+        ("relief.npz", lambda file: ca.run_study("relief", data=file)),
+        ("mine.npz", lambda file: ca.run_study("features", data=file)),
+    ],
+)
+def test_a_git_lfs_pointer_is_named(name, read, tmp_path, cache):
+    (tmp_path / name).write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9")
+    with pytest.raises(ValueError, match=f"{name} is a git-lfs pointer"):
+        read(tmp_path / name)

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from functools import partial
 from unittest import mock
 
 import pytest
@@ -8,10 +9,11 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import chanattn_mini as ca
-from chanattn_mini._core import devices
+from chanattn_mini._core import devices, memory
 from chanattn_mini._core.extras import import_extra
 from chanattn_mini._core.files import atomic_write
 from chanattn_mini._core.memory import budget
+from chanattn_mini._core.progress import track
 
 
 def test_no_global_state_changes():
@@ -56,6 +58,42 @@ def test_budget_sources(monkeypatch):
     with ca.memory_budget(1e6):
         assert budget(cpu) == 10**6
     assert budget(cpu) == 3 * 2**29
+
+
+@pytest.mark.parametrize(
+    ("listing", "files"),
+    [
+        ("0::/", {"memory.max": 2000}),
+        ("0::/job/step", {"job/step/memory.max": "max", "job/memory.max": 2000}),
+        ("5:cpu:/\n4:memory:/docker/1", {"memory/memory.limit_in_bytes": 2000}),
+    ],
+)
+def test_the_budget_respects_a_container(listing, files, tmp_path, monkeypatch):
+    files = {f"sys/fs/cgroup/{name}": limit for name, limit in files.items()}
+    for name, text in (files | {"proc/self/cgroup": listing}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(f"{text}\n")
+    monkeypatch.delenv("CHANATTN_MEMORY", raising=False)
+    monkeypatch.setattr(memory, "container_limits", partial(memory.container_limits, tmp_path))
+    assert budget(torch.device("cpu")) == 1000
+
+
+def test_a_bar_in_a_notebook_stays_off_the_red_stream(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "ipykernel", mock.Mock())
+    assert list(track(range(2), "work", progress=True)) == [0, 1]
+    shown = capsys.readouterr()
+    assert "work" in shown.out and not shown.err
+
+
+def test_importing_the_package_loads_no_study_reader_or_estimator():
+    script = """
+import sys, chanattn_mini as ca
+X = ca.sample_sphere(9, 3)
+ca.train(ca.XCANetwork(ca.sample_weights(9, 3), X), X, X[:, 0], steps=1)
+ours = (f"chanattn_mini.{part}" for part in ("experiments", "data", "estimators"))
+assert not sys.modules.keys() & {"sklearn", "PIL", "matplotlib", *ours}
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 class Largest(TorchDispatchMode):
@@ -127,17 +165,38 @@ def test_tf32_never_reaches_a_product(sphere, weights):
     torch.testing.assert_close(found, expected)
 
 
-def test_the_newer_tf32_switch_is_suspended_too():
-    backend = torch.backends.cuda.matmul
-    if not hasattr(backend, "fp32_precision"):
-        pytest.skip("this torch has the older switch only")
-    before, backend.fp32_precision = backend.fp32_precision, "tf32"
-    try:
-        with devices.full_precision():
-            assert backend.fp32_precision == "ieee"
-        assert backend.fp32_precision == "tf32"
-    finally:
-        backend.fp32_precision = before
+def test_precision_switches_are_suspended_and_still_follow_their_parent():
+    script = """
+import torch
+from chanattn_mini._core.devices import full_precision
+root = torch.backends
+if not hasattr(root, "fp32_precision"):
+    with full_precision(convolutions=True):
+        assert not root.cudnn.allow_tf32
+    raise SystemExit(not root.cudnn.allow_tf32)
+leaves = root.cuda.matmul, root.cudnn.conv, root.mkldnn.matmul, root.mkldnn.conv
+def state():
+    return [leaf.fp32_precision for leaf in leaves]
+def visit():
+    before = state()
+    with full_precision():
+        assert state()[0] != "tf32" != state()[2]
+    with full_precision(convolutions=True):
+        assert set(state()) == {"ieee"}
+    assert state() == before
+root.fp32_precision = "ieee"
+untouched = state()
+for owner in (root, root.cudnn):
+    for value in ("tf32", "none"):
+        owner.fp32_precision = value
+        visit()
+    root.fp32_precision = "ieee"
+    assert state() == untouched
+for leaf in leaves[:2]:
+    leaf.fp32_precision = "tf32"
+    visit()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_eigh_falls_back_to_the_cpu():

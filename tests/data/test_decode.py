@@ -1,9 +1,10 @@
+import io
 import struct
 import zlib
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from chanattn_mini.data import decode, load_images
 
@@ -82,3 +83,47 @@ def test_too_many_pixels_are_refused_from_the_header(toy, side):
 def test_many_small_batches_keep_the_order(toy, monkeypatch):
     monkeypatch.setattr(decode, "BATCH_IMAGES", 1)
     toy.check(load_images(toy.cache_pickles(), size=8))
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_pillows(toy, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    data = toy.encode(toy.images[0], exif=exif)
+    assert (load_one(toy, data) == ImageOps.exif_transpose(Image.open(io.BytesIO(data)))).all()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:PIL")
+@pytest.mark.parametrize("format", ["JPEG", "PNG"])
+def test_a_broken_exif_block_costs_no_pixels(toy, format):
+    exif, random = Image.Exif(), np.random.default_rng(0)
+    exif.update({0x010F: "Canon", 0x0112: 6, 0x011A: 72.0, 0x0128: 2})
+    whole, image = exif.tobytes(), Image.new("RGB", (8, 8), COLOUR)
+    one_letter = whole.replace(b"\x01\x1a\x00\x05", b"\x01\x1a\x00\x02")  # as the resolution
+    blocks = [np.frombuffer(whole, np.uint8).copy() for _ in range(300)]
+    for block in blocks:
+        block[random.integers(6, len(whole), 3)] = random.choice([0, 1, 2, 7, 255], 3)
+    for block in (one_letter, whole[:20], *map(bytes, blocks)):
+        pixels = decode.decode(toy.encode(image, format, exif=block), 8, "a")
+        assert np.abs(pixels.astype(int) - COLOUR).max() <= 2
+
+
+def test_avif(toy):
+    data = toy.encode(Image.new("RGB", (20, 13), COLOUR), "AVIF")
+    assert np.abs(load_one(toy, data, "a.avif") - COLOUR).max() <= 3
+
+
+def test_sixteen_bits_never_turn_black_in_silence(toy):
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    header = b"IHDR" + struct.pack(">IIBBBBB", 1, 1, 16, 2, 0, 0, 0)
+    parts = header, b"IDAT" + zlib.compress(b"\0" + struct.pack(">3H", *COLOUR)), b"IEND"
+    colour = b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, parts))
+    for data in (colour, toy.encode(Image.new("I;16", (8, 8), 200))):
+        with pytest.raises(ValueError, match="a.JPEG: .*16 bits.*black"):
+            load_one(toy, data)
+    with pytest.warns(UserWarning, match="nearly black"):
+        assert (load_one(toy, toy.encode(Image.new("I;16", (8, 8), 4000))) == 15).all()
+    with pytest.raises(ValueError, match="range is unknown"):
+        load_one(toy, toy.encode(Image.new("I", (8, 8), -1000), "TIFF"))

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from ..._core.checks import as_count, as_matrix, check_choice, make_generator
+from ..._core.files import refuse_pointer
 from ...data import image_features, load_images
 from ..runner import kept
 
@@ -24,6 +25,7 @@ class Examples(NamedTuple):
 
 def read_features(path: Path) -> tuple[np.ndarray, np.ndarray]:
     """A user's features as float32, and the index of each one's class among the sorted labels."""
+    refuse_pointer(path, path)
     if not zipfile.is_zipfile(path):
         raise ValueError(f"{path} is cut short or is another kind of file; it must be {_FORM}")
     try:
