@@ -10,6 +10,7 @@ from ._core.memory import memory_budget
 from ._core.records import Record
 from ._core.version import __version__
 from .networks.channels import channel_scores, degree_energies, select_channels
+from .networks.layers import ChannelAttention, HarmonicFeatures
 from .networks.modules import HarmonicNetwork, VanillaNetwork, XCANetwork
 from .networks.spectral import SpectralPath, log_steps, spectral_path
 from .networks.training import DivergenceError, History, train
@@ -60,7 +61,9 @@ def __dir__() -> list[str]:
 
 
 __all__ = [
+    "ChannelAttention",
     "DivergenceError",
+    "HarmonicFeatures",
     "HarmonicNetwork",
     "HarmonicRegressor",
     "HarmonicTarget",

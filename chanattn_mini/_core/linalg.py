@@ -129,10 +129,10 @@ def nonzero_eigh(matrix: Tensor, name: str = "the matrix") -> tuple[Tensor, Tens
     return values[:rank], vectors[:, :rank]
 
 
-def top_eigenvalue(apply: Callable[[Tensor], Tensor], start: Tensor) -> float:
+def top_eigenvalue(apply: Callable[[Tensor], Tensor], start: Tensor, most: int = 64) -> float:
     """The largest eigenvalue of a positive semi-definite operator, by Lanczos's method."""
     basis = (start / start.norm())[:, None]
-    projected = torch.zeros(64, 64, dtype=torch.float64)
+    projected = torch.zeros(most, most, dtype=torch.float64)
     eps, top = torch.finfo(start.dtype).eps, 0.0
     for k in range(min(len(projected), len(start))):
         image = apply(basis[:, -1:])

@@ -5,11 +5,11 @@ from contextlib import suppress
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from .._core.checks import check_choice
 from .._core.devices import full_precision
 from .._core.linalg import top_eigenvalue
-from ..networks.attention import Attention
 from ..networks.modules import VanillaNetwork, XCANetwork
 from ..networks.training import DivergenceError, train
 from .common import Draws
@@ -39,34 +39,16 @@ READINGS = [
 ]
 
 
-class _AnyMatrix(Attention):
-    def __init__(self, matrix: Tensor) -> None:
-        self.matrix = matrix
-
-    def __call__(self, v: Tensor) -> Tensor:
-        return self.matrix @ v
-
-    def back(self, g: Tensor) -> Tensor:
-        return self.matrix.T @ g  # a row softmax is not symmetric
-
-
-class _Rewired(VanillaNetwork):
-    def __init__(self, W0: Tensor, matrix: Tensor) -> None:
-        super().__init__(W0)
-        self.matrix = matrix
-
-    @property
-    def attention(self) -> Attention:
-        return _AnyMatrix(self.matrix)
-
-
 def _network(reading: str, W0: Tensor, Q: Tensor, signs: Tensor) -> VanillaNetwork:
-    if reading not in READINGS:
-        raise ValueError(f"reading must be one of {READINGS}; got {reading!r}")
+    check_choice(reading, "reading", tuple(READINGS))
     if reading in MATRICES:
         with full_precision():
             F = (W0 @ Q.T).relu()
-            return _Rewired(W0, MATRICES[reading](F @ F.T / F.numel(), len(Q)))
+            A = MATRICES[reading](F @ F.T / F.numel(), len(Q))
+        rewired = VanillaNetwork(W0)
+        rewired.attention = nn.Linear(len(A), len(A), bias=False, device="meta")
+        rewired.attention.weight = nn.Parameter(A.T, requires_grad=False)
+        return rewired
     power, center = int(not reading.startswith("vanilla")), reading.startswith("centred")
     net = XCANetwork(W0 * SCALES.get(reading, 1.0), Q, power=power, center=center)
     if reading.endswith("only W"):

@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..networks.modules import VanillaNetwork, XCANetwork
+from ..networks.modules import XCANetwork
 from ..networks.spectral import log_steps, spectral_path
 from ..networks.training import train
 from ..theory.spectra import relu_eigenvalues
-from .common import Draws, rule_steps
-from .runner import kept, study
+from .common import Draws, attention_power, rule_steps
+from .runner import study
 
 LATE_STEPS = log_steps(1e9)
 
@@ -44,12 +44,6 @@ def early_steps(steps: int) -> list[int]:
     return [t for t in marks if t < steps] + [steps]
 
 
-@kept
-def _attention_network(seed: int, m: int, N: int, d: int, device: torch.device) -> XCANetwork:
-    """Kept from one n to the next, because building A costs as much as hundreds of steps."""
-    return XCANetwork(*first_layer(seed, m, N, d, device))
-
-
 @study(
     paper={
         "seed": range(10),
@@ -79,14 +73,10 @@ def synthetic(
 ) -> dict[str, Any]:
     """Paper A, §E.1: both layers trained, and later steps from the closed form."""
     X, y, X_test, f_test = linear_task(seed, n, d, noise, device)
-    W0 = first_layer(seed, width, N, d, device)[0]
-    attends = model == "attention"
-    net = _attention_network(seed, width, N, d, device) if attends else VanillaNetwork(W0)
-    with torch.no_grad():
-        net.W.copy_(W0)
-        net.a.zero_()
+    (W0, Q), power = first_layer(seed, width, N, d, device), attention_power(model)
+    net = XCANetwork(W0, Q, power=power)
     path = spectral_path(net, X, y, lr=lr)
-    norm = float(d * relu_eigenvalues(d, 1)[1] ** (3 if attends else 1)) ** -0.5
+    norm = float(d * relu_eigenvalues(d, 1)[1] ** (1 + 2 * power)) ** -0.5
     rules = rule_steps(path, noise, norm)
     *frozen, at_end, printed, aware = path.loss(
         X_test, f_test, [*LATE_STEPS, steps, *rules.values()]

@@ -1,46 +1,39 @@
 """The one closed-form solver: every step of gradient descent from one eigendecomposition."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from .._core.checks import Array, as_matrix, as_points, as_real, as_targets, as_tensor
+from .._core.checks import Array, as_matrix, as_real, as_targets
 from .._core.devices import cast, double
 from .._core.distributed import gather, sum_shards
 from .._core.linalg import EIGH_COPIES, Eigenbasis, add_gram, mirror
 from .._core.memory import require, row_blocks
 from .._core.progress import track
-from .attention import Attention
-from .modules import (
-    Features,
-    HarmonicNetwork,
-    ShallowNetwork,
-    read_out,
-)
+from ..theory.kernels import Kernel, kernel_matrix
+from ..theory.stopping import as_steps
+from ._forward import Features, linear_parts, read_out
+from .modules import ShallowNetwork
 from .training import DivergenceError
-
-Kernel = Callable[[Tensor, Tensor], Tensor]
 
 
 def log_steps(last: float, per_decade: float = 10) -> list[int]:
-    """Step 0, then whole numbers spread evenly on a log scale up to ``last``."""
+    """Step 0, then whole numbers spread evenly on a log scale up to ``last``.
+
+    >>> log_steps(100, 2), log_steps(0)
+    ([0, 1, 3, 10, 32, 100], [0])
+    """
+    last, per_decade = as_real(last, "last", zero=True), as_real(per_decade, "per_decade")
+    if last < 1:
+        return [0]
     count = round(per_decade * np.log10(last)) + 1
-    return sorted({0} | {round(float(t)) for t in np.geomspace(1, last, count)})
-
-
-def _as_steps(steps: Array, like: Tensor) -> Tensor:
-    try:
-        given = steps.cpu() if isinstance(steps, Tensor) else steps
-        t = torch.from_numpy(np.array(np.asarray(given), dtype=np.float64))
-    except (TypeError, ValueError):
-        raise TypeError(f"steps must be a whole number or a list of them; got {steps!r}") from None
-    if t.ndim > 1 or t.numel() == 0 or not ((t >= 0) & (t == t.round())).all():
-        raise ValueError(f"steps must be whole numbers, at least 0, or inf; got {steps!r}")
-    return t.to(like.device)
+    return sorted({0, round(last)} | {round(float(t)) for t in np.geomspace(1, last, count)})
 
 
 def _rate(lr: float | None, eigenvalues: Tensor) -> float:
@@ -55,12 +48,25 @@ def _rate(lr: float | None, eigenvalues: Tensor) -> float:
     return float(lr)
 
 
+class Modes(NamedTuple):
+    """The eigenvectors, and what turns a combination of them into weights of the features."""
+
+    basis: Eigenbasis
+    Phi: Tensor | None = None  # (n, m), if the eigenvectors are those of Φ Φᵀ
+    attention: nn.Module = nn.Identity()
+    scale: float = 1.0
+
+    def weights(self, coefficients: Tensor) -> Tensor:
+        combined = self.basis.combine(coefficients).T
+        return self.attention(combined if self.Phi is None else combined @ self.Phi).T * self.scale
+
+
 @dataclass(frozen=True, repr=False)
 class SpectralPath:
     """All the steps of gradient descent on a linear model, made by `spectral_path`.
 
     Every method takes one step or a list of steps, which then comes first in the result's shape.
-    ``math.inf`` is the limit of training.
+    ``math.inf`` is the limit of training. A path can be pickled if its model can.
 
     Attributes:
         eigenvalues: Those of the Gram matrix over n, largest first, in float64. There are n of
@@ -73,17 +79,18 @@ class SpectralPath:
     lr: float
     n: int
     _features: Features
-    _lift: Callable[[Tensor], Tensor]  # from coefficients of the modes to weights of the features
+    _modes: Modes
     _signal: Tensor  # (modes, outputs): the first gradient, in the eigenbasis
     _energy: Tensor  # (modes,): the part of the first loss that lies in each mode
     _first_loss: Tensor
     _start: Tensor  # (features, outputs): the weights at step 0
     _shape: tuple[int, ...]
     _like: Tensor  # one training row
+    _format: int = 1  # of a pickled path
 
     def learnt(self, steps: Array) -> Tensor:
         """1 − (1 − ηλ)^t: the share of each mode that has been learnt by step t."""
-        t = _as_steps(steps, self.eigenvalues)[..., None]
+        t = as_steps(steps, self.eigenvalues)[..., None]
         x = self.lr * self.eigenvalues
         share = torch.where(x < 0.5, -torch.expm1(t * torch.log1p(-x)), 1 - (1 - x) ** t)
         return share.where(x > 0, 0)
@@ -93,7 +100,7 @@ class SpectralPath:
         share = self.learnt(steps)
         gain = (share / self.eigenvalues).where(self.eigenvalues > 0, 0)
         modes = gain.reshape(-1, gain.shape[-1]).T[:, :, None] * self._signal[:, None, :]
-        moved = self._lift(modes.flatten(1)).unflatten(1, modes.shape[1:]).transpose(0, 1)
+        moved = self._modes.weights(modes.flatten(1)).unflatten(1, modes.shape[1:]).transpose(0, 1)
         return (self._start + moved).reshape(*share.shape[:-1], len(self._start), *self._shape)
 
     def _chunks(self, X: Tensor, t: Tensor) -> Iterator[Tensor]:
@@ -111,7 +118,7 @@ class SpectralPath:
 
     def predict(self, X: Array, steps: Array) -> Tensor:
         """Predictions at ``steps``, in the dtype and on the device of ``X``."""
-        (given, inputs), t = self._inputs(X), _as_steps(steps, self.eigenvalues)
+        (given, inputs), t = self._inputs(X), as_steps(steps, self.eigenvalues)
         size = 16 * t.numel() * len(given) * self._start.shape[1]
         require(size, given.device, "this many predictions", "Ask for fewer rows or steps")
         out = torch.cat(list(self._chunks(inputs, t.reshape(-1))))
@@ -122,7 +129,7 @@ class SpectralPath:
 
         With the noiseless target as ``y``, this is the risk.
         """
-        inputs, t = double(self._inputs(X)[1]), _as_steps(steps, self.eigenvalues)
+        inputs, t = double(self._inputs(X)[1]), as_steps(steps, self.eigenvalues)
         truth = as_targets(y, "y", inputs, self._shape).reshape(len(inputs), -1)
         sums = [(out - truth).square().sum((1, 2)) for out in self._chunks(inputs, t.reshape(-1))]
         return torch.cat(sums).reshape(t.shape) / len(inputs)
@@ -155,13 +162,16 @@ def feature_path(
     y: Tensor,
     start: Tensor,
     *,
-    attention: Attention | None = None,
+    attention: nn.Module | None = None,
     scale: float = 1.0,
     lr: float | None = None,
     sharded: bool = False,
 ) -> SpectralPath:
-    """The path of f = features · (start + scale · A a), in the smaller of its two forms."""
-    A = attention or Attention()
+    """The path of f = features · (start + scale · A a), in the smaller of its two forms.
+
+    ``attention`` multiplies rows by A, which must be symmetric.
+    """
+    A, Phi = nn.Identity() if attention is None else attention, None
     n, m = sum(gather(len(X), sharded)), len(start)
     size = 8 * (EIGH_COPIES * min(n, m) ** 2 + (2 * n * m if n <= m else 0))
     what = f"the closed form for {n:,} rows at width {m:,}"
@@ -171,7 +181,7 @@ def feature_path(
         X, y = _all_rows(X, sharded), _all_rows(y, sharded)
         H = features(cast(X, start))
         residual = cast(y, start) - H @ start
-        Phi = A(H.T).T * scale
+        Phi = A(H) * scale
         basis = Eigenbasis(Phi @ Phi.T / n)
         signal, first = basis.analyse(residual) / n, residual.square().sum() / n
         energy = signal.square().sum(1) * n
@@ -185,37 +195,28 @@ def feature_path(
             first += residual.square().sum()
         gram, moment, first = (sum_shards(s, sharded) / n for s in (mirror(gram), moment, first))
         basis = Eigenbasis(A(A(gram).T) * scale**2)
-        signal = basis.analyse(A(moment)) * scale
+        signal = basis.analyse(A(moment.T).T) * scale
         energy = (signal.square().sum(1) / basis.values).where(basis.values > 0, 0)
+    modes, values, like = Modes(basis, Phi, A, scale), basis.values, cast(X[:1], start).clone()
+    rate = _rate(lr, values)
+    return SpectralPath(values, rate, n, features, modes, signal, energy, first, start, shape, like)
 
-    def lift(modes: Tensor) -> Tensor:
-        combined = basis.combine(modes)
-        return A(Phi.T @ combined if n <= m else combined) * scale
 
-    values, rate, like = basis.values, _rate(lr, basis.values), cast(X[:1], start)
-    return SpectralPath(values, rate, n, features, lift, signal, energy, first, start, shape, like)
+def _against(kernel: Kernel, X: Tensor, points: Tensor) -> Tensor:
+    return kernel_matrix(kernel, points, X)
 
 
 def _kernel_path(kernel: Kernel, X: Tensor, y: Tensor, lr: float | None) -> SpectralPath:
     n = len(X)
     remedy = "Use a network of finite width, such as width=2000, whose cost is linear in n"
     require(8 * EIGH_COPIES * n**2, X.device, f"the exact kernel on {n:,} rows", remedy)
-
-    def features(points: Tensor) -> Tensor:
-        matrix = as_tensor(kernel(points, X), "the kernel's value", X)
-        if matrix.shape != (len(points), n):
-            raise ValueError(f"model(X, Y) must return one row per row of X; got {matrix.shape}")
-        return matrix
-
-    gram = features(X).detach() / n
-    probe = torch.arange(n).to(gram).cos()  # one product each way is far cheaper than a transpose
-    if (gram @ probe - probe @ gram).norm() > 1e-5 * gram.norm():
-        raise ValueError("model is not a kernel: model(X, X) is not symmetric")
-    basis, columns = Eigenbasis(gram, "the Gram matrix of model"), y.reshape(n, -1)
-    values, lift, signal = basis.values, basis.combine, basis.analyse(columns) / n
+    gram, columns = kernel_matrix(kernel, X, X).detach() / n, y.reshape(n, -1)
+    basis, features = Eigenbasis(gram, "the Gram matrix of model"), partial(_against, kernel, X)
+    values, modes, signal = basis.values, Modes(basis), basis.analyse(columns) / n
     energy, first = signal.square().sum(1) * n, columns.square().sum() / n
     start, shape, rate = torch.zeros_like(columns), tuple(y.shape[1:]), _rate(lr, values)
-    return SpectralPath(values, rate, n, features, lift, signal, energy, first, start, shape, X[:1])
+    like = X[:1]
+    return SpectralPath(values, rate, n, features, modes, signal, energy, first, start, shape, like)
 
 
 @torch.no_grad()
@@ -259,14 +260,9 @@ def spectral_path(
     inputs = as_matrix(X, "X")
     model.as_inputs(inputs[:1])
     targets = as_targets(y, "y", a.new_empty(len(inputs), 0), tuple(a.shape[1:]))
-    first_layer = model.feature_map(lambda weights: double(weights).detach().clone())
-
-    def features(points: Tensor) -> Tensor:
-        return first_layer(as_points(points, "X") if on_sphere else points)
-
-    on_sphere = isinstance(model, HarmonicNetwork)
-    scale, A, start = 1 / math.sqrt(len(a)), model.attention, a.reshape(len(a), -1)
-    start = A(start) * scale if start.any() else torch.zeros_like(start)
+    (features, A), start = linear_parts(model, inputs[:8]), a.reshape(len(a), -1)
+    scale = 1 / math.sqrt(len(a))
+    start = A(start.T).T * scale if start.any() else torch.zeros_like(start)
     return feature_path(
         features, inputs, targets, start, attention=A, scale=scale, lr=lr, sharded=sharded
     )

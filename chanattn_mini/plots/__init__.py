@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from . import images, paper_a, paper_b
 from .checks import check
 from .display import panel, show, slider, table
-from .fitted import spectrum, validation_path
+from .fitted import risk, spectrum, validation_path
 from .style import COLORS, band, baseline, globe, label, legend_above, shades, subplots, ticks
 
 FIGURES: dict[str, list[Callable[..., Figure]]] = {
@@ -42,6 +42,7 @@ __all__ = [
     "paper_b",
     "panel",
     "shades",
+    "risk",
     "show",
     "slider",
     "spectrum",

@@ -1,10 +1,12 @@
-"""What a fitted `XCARegressor` saw and chose."""
+"""What a fitted `XCARegressor` or a `SpectralPath` saw and chose."""
 
 from typing import Any
 
 import numpy as np
+import torch
 from matplotlib.figure import Figure
 
+from .._core.checks import Array
 from .style import COLORS, label, shades, subplots
 
 
@@ -14,17 +16,53 @@ def _fitted(model: Any, name: str) -> Any:
     return getattr(model, name)
 
 
-def spectrum(model: Any) -> Figure:
-    """The eigenvalues, and the level 1/(ηt) down to which the chosen step learns them."""
+def spectrum(model: Any, step: float | None = None) -> Figure:
+    """The eigenvalues, and the level 1/(ηt) down to which step t has learnt them.
+
+    Args:
+        model: A `SpectralPath`, or a fitted `XCARegressor`.
+        step: t. For an estimator it is the chosen step, unless you give another.
+    """
+    if hasattr(model, "learnt"):
+        values, lr, title, color = model.eigenvalues.cpu().numpy(), model.lr, "", shades(1)[0]
+    else:
+        values, lr, power = _fitted(model, "eigenvalues_"), model.lr_, model.attention_power_
+        title, color = f"$p$ = {power:g}", COLORS["attention" if power else "vanilla"]
+        step = model.steps_ if step is None else step
     figure, ax = subplots()
-    values = _fitted(model, "eigenvalues_")
     values = values[values > 0]
-    color = COLORS["attention" if _fitted(model, "attention_power_") else "vanilla"]
     ax.plot(np.arange(1, len(values) + 1), values, ".", color=color)
-    if model.steps_:
-        name = rf"$1/(\eta t)$ at step {model.steps_:.3g}"
-        ax.axhline(1 / (model.lr_ * model.steps_), color="k", linestyle="--", label=name)
-    label(ax, "index $j$", r"eigenvalue $\lambda_j$", f"$p$ = {model.attention_power_:g}", "xy")
+    if step:
+        name = rf"$1/(\eta t)$ at step {step:.3g}"
+        ax.axhline(1 / (lr * step), color="k", linestyle="--", label=name)
+    label(ax, "index $j$", r"eigenvalue $\lambda_j$", title, "xy")
+    return figure
+
+
+def risk(path: Any, X: Array, y: Array, steps: Array | None = None) -> Figure:
+    """A `SpectralPath`'s loss on ``(X, y)`` and on its training rows, against the step.
+
+    Args:
+        path: From `spectral_path`.
+        X: Held-out inputs.
+        y: Their responses. With the noiseless target, the loss is the risk.
+        steps: Where to look. By default, on a log scale until every mode has been learnt.
+    """
+    if not hasattr(path, "learnt"):
+        raise TypeError("path must be a SpectralPath; for an estimator, use validation_path")
+    if steps is None:
+        values = path.eigenvalues[path.eigenvalues > 0]
+        last = 10 / (path.lr * float(values[-1])) if len(values) else 10
+        steps = np.unique(np.geomspace(1, last + 1, 120).round() - 1)
+    losses = path.loss(X, y, steps).cpu().numpy().ravel()
+    t, best = torch.as_tensor(steps, dtype=torch.float64).cpu().numpy().ravel(), losses.argmin()
+    figure, ax = subplots()
+    ax.plot(t + 1, losses, color=shades(1)[0], label="held-out rows")
+    ax.plot(t + 1, path.train_loss(t).cpu(), "--", color="0.5", label="training rows")
+    ax.plot(t[best] + 1, losses[best], "k*", ms=10, label=f"best, at step {t[best]:.3g}")
+    label(ax, "step + 1", "mean squared error", log="xy")
+    if losses[best] > 0:  # the training loss may fall to rounding error, and hide the rest
+        ax.set_ylim(losses[best] / 10, 2 * max(losses.max(), float(path.train_loss(0))))
     return figure
 
 

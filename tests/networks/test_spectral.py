@@ -1,10 +1,12 @@
 import math
+import pickle
 
 import pytest
 import torch
 from torch.testing import assert_close
 
 import chanattn_mini as ca
+from chanattn_mini import plots
 from chanattn_mini._core.linalg import Eigenbasis
 
 
@@ -88,3 +90,35 @@ def test_float32_network_keeps_the_cubed_spectrum(sphere, weights):
     assert exact.eigenvalues[-1] < 1e-8 * exact.eigenvalues[0]
     assert_close(single.eigenvalues, exact.eigenvalues, rtol=1e-3, atol=0)
     assert single.predict(X.float(), 10**9).dtype == torch.float32
+
+
+@pytest.mark.parametrize("m", [None, 9, 70])
+def test_a_path_is_pickled_and_outlives_its_network(sphere, build, m):
+    X, model = sphere(30, 4), ca.relu_kernel if m is None else build(m)
+    path = ca.spectral_path(model, X, X[:, 0])
+    expected = path.predict(X, [3, 500])
+    if m is not None:
+        for tensor in (
+            *model.parameters(),
+            model.get_buffer("Q") if hasattr(model, "Q") else X[:0],
+        ):
+            tensor.data.fill_(1)
+    for each in (path, pickle.loads(pickle.dumps(path))):
+        assert each.predict(X, [3, 500]).equal(expected)
+
+
+@pytest.mark.parametrize(("last", "steps"), [(0, [0]), (0.5, [0]), (1, [0, 1]), (3, [0, 1, 3])])
+def test_short_ranges_of_steps_reach_their_end(last, steps):
+    assert ca.log_steps(last, 1) == steps
+
+
+def test_plots_of_a_path_show_its_numbers(sphere):
+    X, X_test = sphere(40, 3), sphere(30, 3, 1)
+    path = ca.spectral_path(ca.relu_kernel, X, X[:, 0] + (40 * X[:, 1]).sin())
+    values, level = plots.spectrum(path, 50).axes[0].lines
+    assert values.get_ydata().tolist() == path.eigenvalues.tolist()
+    assert level.get_ydata()[0] == 1 / (50 * path.lr)
+    held_out, _, best = plots.risk(path, X_test, X_test[:, 0]).axes[0].lines
+    risk = (path.predict(X_test, held_out.get_xdata() - 1) - X_test[:, 0]).square().mean(1)
+    assert held_out.get_ydata() == pytest.approx(risk.tolist())
+    assert risk[0] > best.get_ydata()[0] == pytest.approx(float(risk.min()))

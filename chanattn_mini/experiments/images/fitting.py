@@ -4,6 +4,7 @@ Each update of W is a combination of training inputs. So W − W(0) stays in the
 training on the n coordinates in that span is exact. W(0) meets each held-out input just once.
 """
 
+import warnings
 from typing import Any
 
 import torch
@@ -11,7 +12,6 @@ from torch import Tensor
 
 from ..._core.checks import make_generator
 from ..._core.devices import full_precision
-from ...networks.attention import Attention
 from ...networks.modules import VanillaNetwork
 from ...networks.spectral import SpectralPath, log_steps
 from ...networks.training import train
@@ -45,21 +45,9 @@ class Span:
         self.layer = layer
 
 
-class _Restricted(VanillaNetwork):
-    """The part of a network that moves, with the whole network's attention."""
-
-    def __init__(self, net: VanillaNetwork, span: Span) -> None:
-        super().__init__(span.W0, outputs=net.a.shape[1])
-        self._attention = net.attention
-
-    @property
-    def attention(self) -> Attention:
-        return self._attention
-
-
 def checkpoints(steps: int) -> list[int]:
     """The steps at which a run is looked at: 0, then four per decade."""
-    return log_steps(steps, 4) if steps > 1 else list(range(steps + 1))
+    return log_steps(steps, 4)
 
 
 @torch.no_grad()
@@ -88,11 +76,14 @@ def both_layers(
             return task.score(predict, rows, len(v))
 
     def run(rate: float | None) -> tuple[dict[str, Any], tuple[Tensor, Tensor]]:
-        moving, order = _Restricted(net, span), make_generator(seed, "image batches")
+        moving = VanillaNetwork(span.W0, outputs=net.a.shape[1])  # the part of net that moves
+        moving.attention, order = net.attention, make_generator(seed, "image batches")
         options: dict[str, Any] = {"batch_size": batch_size, "seed": order, "record": ()}
         curve: list[float] = []
         for before, step in zip([0, *marks], marks):
-            rate = train(moving, span.X, y, steps=step - before, lr=rate, **options).lr
+            with warnings.catch_warnings():  # a stretch may be one step long, and the curve tells
+                warnings.filterwarnings("ignore", "training did not move")
+                rate = train(moving, span.X, y, steps=step - before, lr=rate, **options).lr
             state = moving.W - span.W0, moving.mixed_weights()
             curve.append(float(score(task.watched, *state)[0]))
             if not task.validated or curve[-1] == min(curve):

@@ -1,0 +1,153 @@
+"""Gradient descent by hand, for the built-in networks. The tests hold it equal to autograd.
+
+Only v = A a/√m enters a step, and it moves by A Aᵀ times its own gradient. So the run works on v,
+and brings ``a`` up to date with one product at its end.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from .._core.checks import make_generator
+from .._core.distributed import gather, sum_shards
+from .._core.linalg import top_eigenvalue
+from .._core.memory import THIN, budget, row_blocks
+from ._channels import Channels, exact_square, top_channels
+from ._forward import Features, fast_features, inherited, is_matrix, read_out, times
+from ._modes import hooked
+from ._problem import Problem
+from .modules import HarmonicNetwork, VanillaNetwork, XCANetwork
+
+T = TypeVar("T")
+Gradients = tuple[Tensor, Tensor, Tensor | None]  # of ½ Σ (f − y)²: twice it, then in v and in W
+
+
+def fusable(problem: Problem) -> bool:
+    """Whether nothing about the network differs from what `Fused` assumes."""
+    net: Any = problem.net
+    return (
+        type(net) in (VanillaNetwork, XCANetwork, HarmonicNetwork)
+        and inherited(net, "features", "mixed_weights")
+        and fast_features(net) is not None
+        and is_matrix(net.attention)
+        and not any(map(hooked, net.modules()))
+        and all(p is net.a or p is getattr(net, "W", None) for p in problem.trained)
+        and not any(p._backward_hooks for p in problem.trained)
+        and problem.X.ndim == 2
+    )
+
+
+def second_layer(features: Features, X: Tensor, y: Tensor, v: Tensor) -> Gradients:
+    """For a frozen first layer."""
+    residual, grad_v = torch.empty_like(y), v.new_zeros(v.shape)
+    for rows in row_blocks(len(X), len(v) * v.element_size(), X.device, 4 * THIN):
+        H = features(X[rows])
+        residual[rows] = H @ v - y[rows]
+        grad_v.addmm_(H.T, residual[rows])
+    return residual.square().sum(), grad_v, None
+
+
+def both_layers(W: Tensor, X: Tensor, y: Tensor, v: Tensor) -> Gradients:
+    """For the ReLU networks, in blocks of rows whose activations never leave the cache."""
+    (m, d), single = W.shape, v.shape[1] == 1
+    blocks = row_blocks(len(X), m * W.element_size(), X.device, THIN * (1 + d // 64))
+    residual, grad_v, G = torch.empty_like(y), v.new_zeros(v.shape), torch.zeros_like(W)
+    space = W.new_empty(m * blocks[0].stop)
+    for rows in blocks:
+        x = X[rows]
+        H = torch.mm(W, x.T, out=space[: m * len(x)].view(m, -1)).relu_()  # (m, rows)
+        r = torch.sub((v.T @ H).T, y[rows], out=residual[rows])
+        if single:
+            G.addmm_(H.sign_(), x * r)
+        else:
+            grad_v.addmm_(H, r)
+            G.addmm_(H.sign_().mul_(v @ r.T), x)
+    if single:  # σ(w·x) = 1{w·x > 0} w·x, so v's gradient needs no pass of its own
+        grad_v = (G * W).sum(1, keepdim=True)
+        G *= v
+    return residual.square().sum(), grad_v, G
+
+
+class Fused:
+    """The same methods as `training.Autograd`."""
+
+    def __init__(self, problem: Problem) -> None:
+        net: Any = problem.net
+        self.problem, self.net, self.layer, self.m = problem, net, net.attention, len(net.a)
+        self.X, self.y = problem.X, problem.y.reshape(len(problem.y), -1)
+        self.W = next((p for p in problem.trained if p is not net.a), None)
+        self.first_layer: Any = fast_features(net)  # it follows W as that is updated
+        self.features: Features = self.first_layer
+        if self.W is None and self.X[:, 0].nbytes * self.m <= budget(self.X.device) / 4:
+            self.X, self.features = self.first_layer(self.X), nn.Identity().forward  # computed once
+
+    def train_error(self) -> Tensor:
+        return (read_out(self.features, self.X, self.v) - self.y).square().sum()
+
+    def error(self, X: Tensor, y: Tensor) -> Tensor:
+        return (read_out(self.first_layer, X, self.v) - y.reshape(len(y), -1)).square().sum()
+
+    def curvature(self) -> float:
+        """The top eigenvalue of the loss's Hessian in ``a``, plus what mini-batches add to it."""
+        problem, zeros = self.problem, self.y.new_zeros(len(self.y), 1)
+
+        def hessian(u: Tensor) -> Tensor:
+            g = second_layer(self.features, self.X, zeros, times(self.layer, u))[1]
+            return self.layer(sum_shards(g, problem.sharded).T).T / (problem.n * self.m)
+
+        start = torch.rand(self.m, generator=make_generator(0, "curvature"), device="cpu")
+        top = top_eigenvalue(hessian, start.to(self.y))
+        if problem.stochastic:
+            longest = float(self.layer(self.features(self.X[:256])).square().sum(1).max())
+            top += max(gather(longest, problem.sharded)) / self.m / problem.per_step
+        return top
+
+    def step(self, rows: slice | Tensor, rate: float) -> Tensor:
+        X, y, sharded = self.X[rows], self.y[rows], self.problem.sharded
+        rate /= self.problem.per_step
+        if self.W is None:
+            loss, grad_v, grad_W = second_layer(self.features, X, y, self.v)
+        else:
+            loss, grad_v, grad_W = both_layers(self.W, X, y, self.v)
+        if self.W is not None and grad_W is not None:
+            self.W.sub_(sum_shards(grad_W, sharded), alpha=rate)  # eq. (11)
+        if self.net.a.requires_grad:
+            grad_v = sum_shards(grad_v, sharded)
+            self.v.sub_(self.square(grad_v), alpha=rate / self.m)
+            self.owed.add_(grad_v, alpha=rate)
+        return loss
+
+    def run(self, loop: Callable[[], T], steps: int, rate: float) -> T:
+        """Use the top channels of A where they are enough, and otherwise all of it."""
+        channels = None
+        if self.net.a.requires_grad and not self.problem.sharded:
+            channels = top_channels(self.layer, self.first_layer, self.problem, steps, rate)
+        if channels is not None:
+            result, moved = self._run(loop, channels.square)
+            if result is None or self._held(channels, moved):
+                return result
+            self.problem.restore()
+        products = 2 * steps * self.net.a.requires_grad
+        return self._run(loop, exact_square(self.layer, products, self.y.shape[1]))[0]
+
+    def _run(self, loop: Callable[[], T], square: Features) -> tuple[T, Tensor]:
+        a = self.net.a
+        self.owed, self.square = a.new_zeros(self.m, self.y.shape[1]), square
+        self.v = self.net.mixed_weights() if a.any() else self.owed.clone()
+        try:
+            result = loop()
+        finally:  # eq. (12) for all the steps. An interrupted run keeps its progress too.
+            moved = self.layer(self.owed.T).T if self.owed.any() else self.owed
+            a.sub_(moved.reshape_as(a), alpha=self.m**-0.5)
+        return result, moved
+
+    def _held(self, channels: Channels, moved: Tensor) -> bool:
+        """Whether the channels left out changed no prediction by more than rounding."""
+        missed = times(self.layer, channels.outside(moved)) / self.m
+        return all(
+            read_out(self.first_layer, X, missed).norm()
+            <= channels.tolerance * (y.norm() + read_out(self.first_layer, X, self.v).norm())
+            for X, y in self.problem.sets()
+        )
