@@ -1,5 +1,6 @@
 """The curvature of any module's loss, which sets the default learning rate."""
 
+from collections.abc import Sequence
 from itertools import islice
 
 import torch
@@ -13,7 +14,7 @@ from ._problem import Problem
 from .modules import ShallowNetwork
 
 
-def _gauss_newton(out: Tensor, weights: list[Tensor], u: Tensor) -> Tensor:
+def _gauss_newton(out: Tensor, weights: Sequence[Tensor], u: Tensor) -> Tensor:
     """JᵀJ u, where J is the Jacobian of ``out``. Jᵀ r is linear in r, so its gradient gives J u."""
     r = torch.zeros_like(out, requires_grad=True)
     pulled = torch.autograd.grad(out, weights, r, create_graph=True, materialize_grads=True)

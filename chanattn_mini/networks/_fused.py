@@ -78,8 +78,8 @@ class Fused:
         self.problem, self.net, self.layer, self.m = problem, net, net.attention, len(net.a)
         self.X, self.y = problem.X, problem.y.reshape(len(problem.y), -1)
         self.W = next((p for p in problem.trained if p is not net.a), None)
-        self.first_layer: Any = fast_features(net)  # it follows W as that is updated
-        self.features: Features = self.first_layer
+        self.first_layer: Features = fast_features(net) or net.features  # it follows W
+        self.features = self.first_layer
         if self.W is None and self.X[:, 0].nbytes * self.m <= budget(self.X.device) / 4:
             self.X, self.features = self.first_layer(self.X), nn.Identity().forward  # computed once
 

@@ -118,18 +118,28 @@ class NetworkState(nn.Module):
 
     activation: Activation
     layer: nn.Module
+    _tied = False  # whether the layer derives from the network's own buffers
 
     @property
     def attention(self) -> Any:
         """The layer that stands between the features and ``a``."""
+        return self._current_layer()
+
+    @attention.setter
+    def attention(self, layer: nn.Module) -> None:
+        if not isinstance(layer, nn.Module):
+            raise TypeError(f"attention must be a torch.nn.Module; got {type(layer).__name__}")
+        self.layer, self._tied = layer, False
+
+    def _current_layer(self) -> nn.Module:
         return self.layer
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "attention" and not isinstance(value, nn.Module):
-            raise TypeError(f"attention must be a torch.nn.Module; got {type(value).__name__}")
+        if name == "attention":  # nn.Module would register the layer, and pass the setter by
+            return object.__setattr__(self, name, value)
         if name == "activation":
             self._modules.pop(name, None)  # a function may replace a module
-        super().__setattr__("layer" if name == "attention" else name, value)
+        super().__setattr__(name, value)
 
     def _save_to_state_dict(self, state: State, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(state, prefix, keep_vars)

@@ -188,7 +188,7 @@ class TiedToSample(NetworkState):
     Q: Tensor
     power: float
     center: bool
-    _tied, _seen = False, ()
+    _seen: tuple[tuple[int, int], ...] = ()
 
     def build_attention(self, **changes: Any) -> None:
         """Build A with these settings changed. If that fails, nothing has changed."""
@@ -201,9 +201,7 @@ class TiedToSample(NetworkState):
         self.layer = TiedAttention(**new)
         self.__dict__.update(power=new["power"], center=new["center"], _tied=True)
 
-    @property
-    def attention(self) -> Any:
-        """The layer that applies A^p."""
+    def _current_layer(self) -> nn.Module:
         if not self._tied:
             return self.layer
         layer: Any = self.layer
@@ -225,10 +223,7 @@ class TiedToSample(NetworkState):
         return self.layer
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name == "attention":
-            super().__setattr__(name, value)
-            self._tied = False
-        elif self._tied and name in ("power", "center"):
+        if self._tied and name in ("power", "center"):
             self.build_attention(**{name: value})
         elif self._tied and name == "activation":
             self.build_attention(activation=as_activation(value, self.W0))
@@ -253,7 +248,7 @@ class TiedToSample(NetworkState):
         super()._load_from_state_dict(state, prefix, *args)
         if self._tied and (power, bool(center)) != (self.power, self.center):
             self.build_attention(power=power, center=center)
-        self.attention  # noqa: B018 (reading it brings it up to date)
+        self._current_layer()
 
     def __setstate__(self, state: State) -> None:
         super().__setstate__(state)

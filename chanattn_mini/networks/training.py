@@ -61,7 +61,7 @@ class Autograd:
             for move, gradient in zip(moves, gradients):
                 move += gradient
         for weights, move in zip(problem.trained, moves):
-            weights -= rate * sum_shards(move, problem.sharded)
+            weights.sub_(sum_shards(move, problem.sharded), alpha=rate)
         return total
 
     def _error(self, X: Tensor, y: Tensor) -> Tensor:
