@@ -72,7 +72,8 @@ def validation_path(model: Any) -> Figure:
     if not len(path["loss"]):
         raise ValueError("model validated nothing: its attention_power and steps were both fixed")
     figure, ax = subplots()
-    powers, best = np.unique(path["power"]), path["loss"].argmin()
+    powers, own = np.unique(path["power"]), np.flatnonzero(path["power"] == model.attention_power_)
+    best = own[np.abs(path["steps"][own] - model.steps_).argmin()]
     for power, color in zip(powers, shades(len(powers))):
         rows = path["power"] == power
         ax.plot(

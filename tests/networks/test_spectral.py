@@ -98,10 +98,7 @@ def test_a_path_is_pickled_and_outlives_its_network(sphere, build, m):
     path = ca.spectral_path(model, X, X[:, 0])
     expected = path.predict(X, [3, 500])
     if m is not None:
-        for tensor in (
-            *model.parameters(),
-            model.get_buffer("Q") if hasattr(model, "Q") else X[:0],
-        ):
+        for tensor in (*model.parameters(), *model.buffers(recurse=False)):
             tensor.data.fill_(1)
     for each in (path, pickle.loads(pickle.dumps(path))):
         assert each.predict(X, [3, 500]).equal(expected)
