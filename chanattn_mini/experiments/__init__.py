@@ -9,6 +9,7 @@ from . import (  # noqa: F401  (importing a study registers it)
     advantage,
     baselines,
     end_to_end,
+    few,
     images,
     kernel_error,
     minimax,
