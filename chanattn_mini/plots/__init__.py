@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from matplotlib.figure import Figure
 
-from . import images, paper_a, paper_b
+from . import few, images, paper_a, paper_b
 from .checks import check
 from .display import panel, show, slider, table
 from .fitted import risk, spectrum, validation_path
@@ -26,6 +26,7 @@ FIGURES: dict[str, list[Callable[..., Figure]]] = {
     "false_alarms": [paper_b.false_alarms],
     "relief": [paper_b.relief],
     **images.FIGURES,
+    **few.FIGURES,
 }
 
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "band",
     "baseline",
     "check",
+    "few",
     "globe",
     "images",
     "label",

@@ -32,6 +32,7 @@ for _inputs in ("features", "digits"):
     for _shots in (5, 20):
         CASES[f"{_inputs}, {_shots} shots"] = {"shots": _shots}
         CASES[f"{_inputs}, {_shots} shots alone"] = {"shots": _shots, "unlabelled": 0}
+SMALL = [case for case in CASES if case not in ("features, 20 ways", "features, 100 unlabelled")]
 TUNED = ["features, 1", "digits, 1", "pixels, 1", "features, 5", "digits, 5"]  # inputs, shots
 
 
@@ -67,7 +68,7 @@ def search(score: Callable[..., float], axes: dict[str, list[Any]], sweeps: int)
 
 @study(
     paper={"seed": range(1), "case": TUNED, "episodes": 100, "sweeps": 2, "most": 300},
-    quick={"case": TUNED[:2], "episodes": 2, "sweeps": 1, "most": 70},
+    quick={"case": TUNED[:2], "episodes": 2, "sweeps": 1, "most": 90},
     **IMAGES,
 )
 def few_tuning(
@@ -112,7 +113,7 @@ def tuned_methods(case: str) -> dict[str, partial[np.ndarray]]:
 
 @study(
     paper={"seed": range(20), "case": list(CASES), "episodes": 50, "steps": 30, "most": 300},
-    quick={"seed": range(2), "case": MAIN, "episodes": 3, "most": 70},
+    quick={"seed": range(2), "case": SMALL, "episodes": 1, "most": 90},
     **IMAGES,
 )
 def few_labels(
@@ -131,7 +132,7 @@ def few_labels(
     classes, results = _loader(data, "test", most, device)(inputs), defaultdict(list)
     if case == MAIN[0]:
         for name in ("vanilla", "printed", "centred"):
-            settings = methods[name].keywords | {"steps": steps}
+            settings: dict[str, Any] = methods[name].keywords | {"steps": steps}
             methods[f"{name}_network"] = partial(network, **settings)
             methods[f"{name}_early"] = partial(closed_form, **settings)
     for index in range(episodes):

@@ -1,0 +1,108 @@
+"""The figures of the studies with few labels. Each function takes a record and returns a figure."""
+
+from collections.abc import Callable
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from .._core.records import Record
+from .._core.stats import over_seeds
+from .style import COLORS, band, label, legend_above, subplots
+
+# Each method's name and colour.
+METHODS = {
+    "vanilla": ("vanilla", COLORS["vanilla"]),
+    "printed": ("eq. (1) as printed", COLORS["attention"]),
+    "centred": ("centred attention", COLORS["centred"]),
+    "classifier": ("XCAClassifier", COLORS["auto"]),
+    "centroid": ("nearest centroid", COLORS["zero"]),
+    "logistic": ("logistic regression", COLORS["zero"]),
+    "soft_k_means": ("soft k-means", COLORS["zero"]),
+    "self_training": ("SelfTrainingClassifier", COLORS["zero"]),
+    "label_spreading": ("LabelSpreading", COLORS["zero"]),
+    "confident_rows": ("confident rows", COLORS["zero"]),
+}
+CONDITIONS = ("balanced", "skewed", "distractors")
+
+
+def _note(record: Record) -> str:
+    episodes = len(record.axis("seed")) * record["settings"]["episodes"]
+    return f"{record.label}; {episodes:,} episodes for each case"
+
+
+def _title(record: Record, case: str) -> str:
+    return next(cell["data"] for cell in record["cells"] if cell["case"] == case)
+
+
+def tuning(record: Record) -> Figure:
+    """The validation accuracy of every setting that was tried, with one label a class."""
+    cells = record["cells"][:2]
+    figure, axes = subplots(2, note=f"{record.label}; a dot for each setting", sharey=True)
+    for ax, cell in zip(axes, cells):
+        for row, (method, (_, color)) in enumerate(METHODS.items()):
+            tried = cell[method]["tried"]
+            ax.plot(tried, [row] * len(tried), "o", color=color, alpha=0.5, markersize=4)
+        label(ax, "accuracy (%)", title=cell["data"])
+    axes[0].set_yticks(range(len(METHODS)), [name for name, _ in METHODS.values()])
+    axes[0].invert_yaxis()
+    return figure
+
+
+def ranking(record: Record, inputs: tuple[str, ...] = ("features", "digits")) -> Figure:
+    """Each method's accuracy, on the mean of the three conditions."""
+    figure, axes = subplots(len(inputs), note=_note(record), sharey=True, squeeze=False)
+    for ax, kind in zip(axes.flat, inputs):
+        for row, (method, (_, color)) in enumerate(METHODS.items()):
+            runs = [record.array(method, case=f"{kind}, {case}") for case in CONDITIONS]
+            mean, error = over_seeds(np.mean(runs, 0))
+            ax.errorbar(mean, row, xerr=error, fmt="o", color=color, markersize=5)
+            ax.text(mean + error, row, f" {mean:.1f}", va="center", fontsize=8)
+        ax.margins(x=0.17)
+        label(ax, "accuracy (%)", title=_title(record, f"{kind}, balanced"))
+    axes[0, 0].set_yticks(range(len(METHODS)), [name for name, _ in METHODS.values()])
+    axes[0, 0].invert_yaxis()
+    return figure
+
+
+def curves(record: Record) -> Figure:
+    """Accuracy on features, against the labels and against the unlabelled images of a class."""
+    figure, axes = subplots(2, note=_note(record), sharey=True)
+    sweeps = {"shots": ((1, 2, 5, 20), 1), "unlabelled": ((0, 5, 20, 50, 100), 50)}
+    lines = {"label_spreading": ":", "confident_rows": "--"}
+    for ax, (what, (values, usual)) in zip(axes, sweeps.items()):
+        named = {"features, " + ("balanced" if v == usual else f"{v} {what}"): v for v in values}
+        cases = {case: str(v) for case, v in named.items() if case in record["grid"]["case"]}
+        for method in ("vanilla", "centred", "classifier", *lines):
+            name, color = METHODS[method]
+            runs = np.stack([record.array(method, case=case) for case in cases], 1)
+            look = {"linestyle": lines[method]} if method in lines else {"marker": "o"}
+            band(ax, range(len(cases)), runs, color, name, **look)
+        ax.set_xticks(range(len(cases)), cases.values())
+    label(axes[0], "labels a class", "accuracy (%)", "50 unlabelled images a class", legend=False)
+    label(axes[1], "unlabelled images a class", title="one label a class", legend=False)
+    legend_above(axes[0])
+    return figure
+
+
+def energy(record: Record) -> Figure:
+    """Centred attention's gain against the labels' share in the top channels, by quintiles."""
+    figure, ax = subplots(note=f"{_note(record)}; a large dot for each fifth of them")
+    looks = {"features": ("harmonic", "o"), "digits": ("other", "s"), "pixels": ("theory", "^")}
+    for inputs, (color, marker) in looks.items():
+        if (case := f"{inputs}, balanced") not in record["grid"]["case"]:
+            continue
+        shares, gains = (record.array(field, case=case).ravel() for field in ("shares", "gains"))
+        ax.plot(shares, gains, ".", color=COLORS[color], alpha=0.15, markersize=3)
+        fifths = np.array_split(shares.argsort(), min(5, len(shares)))
+        means = [[values[part].mean() for part in fifths] for values in (shares, gains)]
+        ax.plot(*means, marker=marker, color=COLORS[color], mec="white", label=inputs, zorder=3)
+    ax.axhline(0, color=COLORS["zero"], linestyle=":")
+    ax.set(xlim=(0, 1), ylim=(-15, 30))
+    label(ax, "share of the labels' energy in the top five channels", "gain over vanilla (points)")
+    return figure
+
+
+FIGURES: dict[str, list[Callable[..., Figure]]] = {
+    "few_tuning": [tuning],
+    "few_labels": [ranking, curves, energy],
+}
