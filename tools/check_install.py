@@ -1,16 +1,19 @@
 """Install the package as a user would, from a wheel and from git, and try it outside the checkout.
 
 It checks the last commit. The new environment first gets torch and NumPy, which must survive.
+With ``--lowest``, it runs the tests on the lower bounds in pyproject.toml instead.
 """
 
-import json
 import os
 import re
 import subprocess
 import sys
 import tempfile
+import tomllib
 import venv
 from pathlib import Path
+
+from publish import write_notebooks
 
 ROOT = Path(__file__).resolve().parents[1]
 BOOK_TOOLS = {"jupyter-book", "jupyterlab", "sphinx", "nbval", "ipywidgets", "ipython", "pytest"}
@@ -21,12 +24,22 @@ assert folder.is_relative_to(sys.prefix) and (folder / "py.typed").exists(), fol
 from chanattn_mini.experiments.claims import judge
 assert judge()
 """
+NOTEBOOK = """
+import os, sys, nbclient, nbformat
+os.environ["JUPYTER_PATH"] = os.path.join(sys.prefix, "share", "jupyter")  # its own kernel
+nbclient.execute(nbformat.read(sys.argv[1], 4))
+"""
+
+
+def create(folder: Path) -> Path:
+    """A new environment's interpreter."""
+    venv.create(folder / "env", with_pip=True)
+    return folder / "env" / ("Scripts" if sys.platform == "win32" else "bin") / "python"
 
 
 def check(folder: Path) -> None:
     """Do it all inside ``folder``."""
-    venv.create(folder / "env", with_pip=True)
-    python = folder / "env" / ("Scripts" if sys.platform == "win32" else "bin") / "python"
+    python = create(folder)
     environment = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
 
     def run(*arguments: str) -> str:
@@ -54,16 +67,28 @@ def check(folder: Path) -> None:
         run(*pip, "uninstall", "--yes", "chanattn_mini")
         print(f"installed from {name}: the README's example and a quick study ran")
 
-    cells = json.loads((ROOT / "book" / "welcome.ipynb").read_text("utf-8"))["cells"]
-    cell = "".join(next(cell for cell in cells if cell["cell_type"] == "code")["source"])
-    local = ROOT.as_uri().replace("://", "://localhost", 1)  # older pips insist on a host here
-    filled = cell.replace('REPOSITORY = ""', f'REPOSITORY = "{local}"')
-    run("-c", f"import numpy, torch\n{filled}\nimport chanattn_mini, ipywidgets, ppigrf")
+    write_notebooks(folder, None)  # what the site's download button gives
+    run(*pip, "install", "nbclient", "ipykernel")
+    run("-c", NOTEBOOK, str(folder / "book" / "setup.ipynb"))
+    run("-c", "import chanattn_mini, ipywidgets, ppigrf")
     assert all(installed()[package] == before[package] for package in ("torch", "numpy"))
-    run("-c", cell)  # with the package there, it needs no URL and does nothing
-    print("the notebooks' first cell installed it from git, with no restart")
+    print("a downloaded chapter installed the package from git, and ran with no restart")
+
+
+def check_lowest(folder: Path) -> None:
+    """Test the working tree against the oldest release of each dependency that it accepts."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    bounds = sum(project["optional-dependencies"].values(), project["dependencies"])
+    pins = [bound.replace(">=", "==") for bound in bounds]
+    python, tools = create(folder), ("pytest", "hypothesis", "mpmath", "pandas")
+    subprocess.run([python, "-m", "pip", "install", "--quiet", *pins, *tools], check=True)
+    # The site needs a browser, and a record's sixth digit may depend on the versions.
+    skipped = "--ignore=tests/test_site.py", "--ignore=tests/experiments/test_records.py"
+    subprocess.run([python, "-m", "pytest", *skipped], cwd=ROOT, check=True)
 
 
 if __name__ == "__main__":
+    if sys.argv[1:] not in ([], ["--lowest"]):
+        sys.exit("usage: python tools/check_install.py [--lowest]")
     with tempfile.TemporaryDirectory() as temporary:
-        check(Path(temporary).resolve())
+        (check_lowest if sys.argv[1:] else check)(Path(temporary).resolve())
