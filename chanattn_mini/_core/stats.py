@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
+from .checks import check_plain
+
 
 class Estimate(NamedTuple):
     """A mean over seeds, and the half-width of its 95% Student interval."""
@@ -38,6 +40,7 @@ class Estimate(NamedTuple):
 
 def over_seeds(values: np.ndarray) -> Estimate:
     """The mean along the first axis with its 95% interval, which has no width for one seed."""
+    check_plain(values, "values")
     values = np.asarray(values, float)
     count, mean = len(values), values.mean(0)
     if count < 2:
@@ -47,6 +50,7 @@ def over_seeds(values: np.ndarray) -> Estimate:
 
 def log_slope(x: np.ndarray, values: np.ndarray) -> Estimate:
     """The log-log slope of (seeds, len(x)) values: one straight line per seed, then their mean."""
+    check_plain([x, values], "x or values")
     return over_seeds(np.polyfit(np.log(x), np.log(values).T, 1)[0])
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from .._core.checks import Array, as_count
+from .._core.checks import Array, as_count, check_plain
 from .._core.devices import Device, full_precision, resolve_device
 from .._core.extras import import_extra
 from .._core.files import PathLike
@@ -42,6 +42,7 @@ def image_features(
         device: Where the model runs; ``"auto"`` is a GPU if there is one.
         progress: Show a bar. By default one appears after two seconds.
     """
+    check_plain(images, "images")
     pixels = np.asarray(images.cpu() if isinstance(images, torch.Tensor) else images)
     if pixels.dtype != np.uint8:
         raise TypeError(f"images must be uint8, from 0 to 255; got {pixels.dtype}")

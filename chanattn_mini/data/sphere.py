@@ -1,10 +1,12 @@
 """From pixels to points on the unit sphere."""
 
+import warnings
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from .._core.checks import Array, as_tensor
+from .._core.checks import Array, as_tensor, check_plain
 from ..theory.sphere import directions
 
 
@@ -19,6 +21,7 @@ def images_to_sphere(images: Array, *, center: Array | None = None) -> Tensor:
     tensor([[0.6000, 0.0000, 0.0000, 0.8000],
             [0.5000, 0.5000, 0.5000, 0.5000]])
     """
+    check_plain(images, "images")
     pixels = images if isinstance(images, Tensor) else np.asarray(images)
     if pixels.dtype not in (torch.uint8, np.uint8):
         raise TypeError(f"images must be uint8, from 0 to 255; got {pixels.dtype}")
@@ -33,4 +36,6 @@ def images_to_sphere(images: Array, *, center: Array | None = None) -> Tensor:
             raise ValueError(
                 f"center must have the shape of one image, {shape[1:]}; got {tuple(mean.shape)}"
             )
+        if 0 < mean.max() <= 1 and rows[:100].float().mean() > 10:
+            warnings.warn("center looks scaled to 0 to 1; its units are 0 to 255", stacklevel=2)
     return directions(rows, mean.flatten())

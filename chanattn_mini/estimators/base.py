@@ -40,19 +40,31 @@ def unit_rows(X: np.ndarray) -> bool:
 
 
 def _warn_of_fill_values(name: str, table: np.ndarray) -> None:
-    """A few huge entries set a column's scale, and the rest of it then counts for nothing."""
+    """A few huge entries, or one far value many times, set a column's scale and drown the rest."""
     if len(table) < 20:
         return
-    low, middle, high = np.quantile(table[:: len(table) // 5000 + 1], [0.1, 0.5, 0.9], axis=0)
-    reach = np.maximum(table.max(0) - middle, middle - table.min(0))
-    (columns,) = ((reach > 1000 * (high - low)) & (low < middle) & (middle < high)).nonzero()
-    if len(columns):
-        k = columns[0]
-        warn(
-            f"column {k} of {name} holds {table[abs(table[:, k] - middle[k]).argmax(), k]:g}, "
-            "which drowns its other values; drop those rows if it marks missing data, or else "
-            "transform the column"
-        )
+    some = table[:: len(table) // 5000 + 1]
+    low, middle, high = np.quantile(some, [0.1, 0.5, 0.9], axis=0)
+    for end in (table.min(0), table.max(0)):
+        huge = (abs(end - middle) > 1000 * (high - low)) & (low < middle) & (middle < high)
+        rest = some != end
+        least, most = np.where(rest, some, np.inf).min(0), np.where(rest, some, -np.inf).max(0)
+        varied = ((least < some) & (some < most)).sum(0) >= 10
+        varied &= most - least > 1e-9 * np.minimum(abs(end), 1e4)  # and not by rounding alone
+        apart = np.minimum(abs(end - least), abs(end - most)) > 10 * (most - least)
+        if (columns := (huge | varied & apart & (~rest).any(0)).nonzero()[0]).size:
+            return warn(
+                f"column {columns[0]} of {name} holds {end[columns[0]]:g}, which drowns its other "
+                "values; drop those rows if it marks missing data, or else transform the column"
+            )
+
+
+def _warn_of_order(X: Any, y: Any) -> None:
+    """Rows are paired by position, where pandas would pair them by their index."""
+    if not all(hasattr(table, "iloc") for table in (X, y)) or X.index.equals(y.index):
+        return
+    if set(X.index) == set(y.index):
+        warn("X and y have the same index in different orders; y.loc[X.index] pairs them by it")
 
 
 class SphereEstimator(BaseEstimator):
@@ -78,6 +90,7 @@ class SphereEstimator(BaseEstimator):
 
     def _read_training(self, X: Any, y: Any, **checks: Any) -> tuple[np.ndarray, np.ndarray]:
         """X and y as arrays; ``checks`` go to scikit-learn's ``check_X_y``."""
+        _warn_of_order(X, y)
         checks.setdefault("dtype", np.float64)
         return validate_data(self, plain(X, "X"), plain(y, "y"), **checks)
 

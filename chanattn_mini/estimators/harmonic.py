@@ -11,8 +11,8 @@ from torch import Tensor
 from .._core.checks import as_count, as_real, check_choice, make_generator
 from .._core.devices import Device
 from .._core.repeats import alike
+from ..networks._forward import read_out
 from ..networks.channels import channel_scores, select_channels
-from ..networks.modules import read_out
 from ..networks.selection import DegreeSelector, exact_features
 from ..theory.harmonics import harmonic_dim, harmonic_dims, harmonic_sum
 from ..theory.sphere import directions, sample_sphere
@@ -133,7 +133,7 @@ class HarmonicRegressor(SphereRegressor):
             as_count(self.width, "width", 1)
 
     def _directions(self, X: np.ndarray) -> tuple[Tensor, np.ndarray]:
-        live = X.any(1)
+        live = np.asarray(X.any(1))
         if not unit_rows(X):
             zeros = "" if live.all() else f"; {(~live).sum()} all-zero row(s) have no direction"
             warn(f"the rows of X were projected onto the unit sphere, losing their length{zeros}")
@@ -161,7 +161,7 @@ class HarmonicRegressor(SphereRegressor):
             warn(f"degree {L} was kept and is max_degree: there may be more, so try a higher one")
         elif self.degrees_ == [0] and rows.spread.any():
             warn("only degree 0 was kept, so the model predicts a constant though y varies")
-        if self.selection == "paper" or self.steps != "auto":
+        if self.selection != "paper" and self.steps != "auto":  # Algorithm 1 warns by itself
             self._warn_of_offset(rows, "subtract it, or use the defaults")
 
     def _stage_two(self, rows: Rows, Q: Tensor | None, shape: tuple[int, ...]) -> None:

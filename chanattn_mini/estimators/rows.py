@@ -11,7 +11,7 @@ from sklearn.model_selection import KFold, check_cv
 from torch import Tensor
 
 from .._core.checks import as_count
-from .._core.repeats import alike, merge, renumber
+from .._core.repeats import TOLERANCE, alike, merge, renumber
 
 Fold = tuple[np.ndarray, np.ndarray]
 
@@ -78,6 +78,21 @@ def copies(rows: Rows) -> np.ndarray:
     handful = distinct <= min(20, n / 10)
     discrete = distinct >= max(1.5 * (sites.max() + 1), 1.5 * (answers.max() + 1))
     return np.arange(n) if handful or discrete else labels
+
+
+def near_copies(rows: Rows, same: np.ndarray) -> np.ndarray:
+    """Join those ``same`` rows that share a response and nearly an input, as augmented data do.
+
+    They stay separate observations, but one in a training fold would give the other away. A
+    response with few values is shared by chance, and so is one at an input that recurs exactly.
+    """
+    one = rows.merged(same)
+    answers = alike((one.y - one.mean) / (100 * one.spread).clamp(min=1e-300))
+    if not 20 < answers.max() + 1 < len(answers) or alike(one.X).max() + 1 < len(answers):
+        return same
+    near = 0.1 * one._replace(y=one.X).spread.square().mean().sqrt()  # on each column
+    keys = torch.cat([one.X * (TOLERANCE / near), torch.from_numpy(answers).to(one.X)[:, None]], 1)
+    return alike(keys)[renumber(same)]
 
 
 def split(cv: Any, rows: Rows, same: np.ndarray, groups: Any, seed: int) -> list[Fold]:

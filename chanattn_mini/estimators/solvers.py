@@ -14,7 +14,8 @@ from torch import Tensor
 from .._core.checks import make_generator
 from .._core.linalg import EIGH_COPIES, add_gram, mirror, nonzero_eigh
 from .._core.memory import budget, require, row_blocks
-from ..networks.modules import XCANetwork, relu_features
+from ..networks._forward import relu_features
+from ..networks.modules import XCANetwork
 from ..networks.spectral import spectral_path
 from ..networks.training import History, train
 from .curves import Curve, Kernel, Layer, feature_curve, kernel_curve
@@ -161,7 +162,8 @@ class Descent:
 
     def _train(self, power: float, **options: Any) -> tuple[XCANetwork, History]:
         net, lr = _network(self.problem, self.rows, power), self.rates.get(power, self.problem.lr)
-        history = train(net, *self._pair(self.rows), lr=lr, **self.options, **options)
+        X, y = self._pair(self.rows)
+        history = train(net, X, y, lr=lr, **self.options, **options)
         self.rates[power] = history.lr
         return net, history
 

@@ -10,20 +10,20 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
-from .._core.checks import as_count, as_real, as_tensor, check_choice
+from .._core.checks import as_count, as_real, check_choice
 from .._core.devices import Device
 from .._core.linalg import EIGH_COPIES
 from .._core.memory import budget
 from .._core.progress import track
-from ..networks.modules import read_out, relu_features
+from ..networks._forward import read_out, relu_features
 from ..networks.spectral import log_steps
 from ..networks.training import DivergenceError
-from ..theory.kernels import relu_kernel
+from ..theory.kernels import kernel_matrix, relu_kernel
 from ..theory.sphere import sample_weights
 from ..theory.stopping import stopping_time
 from .base import RandomState, SphereRegressor, unit_rows, untensor
 from .curves import Kernel, neurons
-from .rows import Fold, Rows, choose, copies, split, warn
+from .rows import Fold, Rows, choose, copies, near_copies, split, warn
 from .solvers import ClosedForm, Descent, Problem, landmark_layer
 
 POWERS = (0.0, 0.25, 0.5, 1.0, 2.0)
@@ -31,13 +31,6 @@ MOST_EXACT_ROWS, LANDMARKS = 10_000, 2000
 
 Solver = ClosedForm | Descent
 Solvers = Callable[[np.ndarray], tuple[Solver, Tensor]]  # for these rows, with the mean set aside
-
-
-def _checked(kernel: Kernel, X: Tensor, Y: Tensor) -> Tensor:
-    matrix = as_tensor(kernel(X, Y), "the kernel's value", X)
-    if matrix.shape != (len(X), len(Y)):
-        raise ValueError(f"kernel(X, Y) must have shape {len(X), len(Y)}; got {matrix.shape}")
-    return matrix
 
 
 class XCARegressor(SphereRegressor):
@@ -64,14 +57,15 @@ class XCARegressor(SphereRegressor):
         lift: ``True`` standardises the columns, and maps each row z to the direction of
             (z/√d, 2), which keeps its length in the last coordinate. ``False`` requires unit
             rows and uses them as they are. ``"auto"`` lifts unless all rows are unit vectors.
+            Without the lift the ReLU has no bias, and cannot learn odd degrees from 3 up.
         center_y: Subtract the mean of y, and add it back. ``"auto"`` does so unless the rows are
             used as they are and nothing is validated, which is the paper's setting.
         noise: σ₀ for ``steps="theory"``; estimated from the vanilla fit's residuals if omitted.
         target_norm: The target's RKHS norm for ``steps="theory"``, in the units of y. 1 is
             eq. (14) as printed.
-        cv: The number of shuffled folds, which keep a row's copies together; or any scikit-learn
-            splitter. Given a number, validation ends once it has held out 10,000 rows. The model
-            is then refitted on all rows.
+        cv: The number of shuffled folds, which keep a row's copies together, rounded or jittered
+            ones too; or any scikit-learn splitter. Given a number, validation ends once it has
+            held out 10,000 rows. The model is then refitted on all rows.
         max_steps: The longest run that ``"gd"`` and ``"sgd"`` will choose by themselves.
         batch_size: For ``"sgd"``.
         random_state: Seeds the first layer or the landmarks, the folds and the mini-batches.
@@ -96,6 +90,8 @@ class XCARegressor(SphereRegressor):
     >>> XCARegressor(random_state=0).fit(X[:300], y[:300]).score(X[300:], y[300:]) > 0.45
     True
     """
+
+    weights_: np.ndarray
 
     def __init__(
         self,
@@ -146,7 +142,9 @@ class XCARegressor(SphereRegressor):
         live, same = w.nonzero()[0], np.arange(len(X)) + len(X)
         same[live] = copies(rows.take(live))
         solvers = self._solvers(rows, live, same, unlabelled, seed)
-        folds = self._folds(rows, same, extra["groups"], seed)
+        kin = same.copy()
+        kin[live] = near_copies(rows.take(live), same[live])
+        folds = self._folds(rows, kin, extra["groups"], seed)
         whole, mean = solvers(live)
         self._solve(whole, solvers, rows, folds)
         self.weights_ = self.weights_.reshape(-1, *y.shape[1:])
@@ -195,6 +193,16 @@ class XCARegressor(SphereRegressor):
             )
         return self._tensor(X)
 
+    def _warn_of_distance(self, X: np.ndarray, name: str) -> None:
+        """Far away the lift levels off, so a wrong unit would get a plausible prediction."""
+        reach = np.maximum(X.max(0) - self.input_mean_, self.input_mean_ - X.min(0))
+        spreads = reach * self.input_scale_ * np.count_nonzero(self.input_scale_) ** 0.5
+        if self.lifted_ and spreads.max() > 500:
+            warn(
+                f"column {spreads.argmax()} of {name} reaches {spreads.max():.3g} standard "
+                "deviations from the training data; is it in other units, or a fill value?"
+            )
+
     def _onto_sphere(
         self, X: np.ndarray, y: np.ndarray, w: np.ndarray, Q: Any
     ) -> tuple[Rows, Tensor | None]:
@@ -204,13 +212,14 @@ class XCARegressor(SphereRegressor):
         self.infinite_width_, self.kernel_ = self.width is None, self.kernel
         if self.lifted_:
             self._place_sphere(X[w > 0], standardise=True, lift=True, weights=w[w > 0])
-        Q = self._read_unlabelled(Q)
+        if (Q := self._read_unlabelled(Q)) is not None:
+            self._warn_of_distance(Q, "Q")
         return self._rows(self._points(X, "X"), y, w), None if Q is None else self._points(Q, "Q")
 
     def _kernel(self) -> Kernel:
         if not self.infinite_width_:
             return relu_features
-        return relu_kernel if self.kernel_ is None else partial(_checked, self.kernel_)
+        return relu_kernel if self.kernel_ is None else partial(kernel_matrix, self.kernel_)
 
     def _problem(self, rows: Rows, unlabelled: Tensor | None, seed: int) -> Problem:
         """The model: a first layer, landmarks, or the exact kernel."""
@@ -254,6 +263,8 @@ class XCARegressor(SphereRegressor):
             groups = np.asarray(untensor(groups))
             if groups.shape != same.shape:
                 raise ValueError(f"groups must have shape {same.shape}; got {groups.shape}")
+            if any(group is None or str(group) in ("nan", "<NA>", "NaT") for group in groups):
+                raise ValueError("groups has missing values; give each such row a group of its own")
         if not self._validates:
             return []
         folds = split(self.cv, rows, same, groups, seed)
@@ -355,6 +366,8 @@ class XCARegressor(SphereRegressor):
     @torch.no_grad()
     def predict(self, X: Any) -> np.ndarray:
         """Predictions of shape (n,) or (n, outputs), in float64."""
-        inputs, basis = self._points(self._read_fitted(X), "X"), self._tensor(self.basis_)
+        X = self._read_fitted(X)
+        self._warn_of_distance(X, "X")
+        inputs, basis = self._points(X, "X"), self._tensor(self.basis_)
         kernel, weights = self._kernel(), self._tensor(self.weights_)
         return untensor(read_out(lambda x: kernel(x, basis), inputs, weights)) + self.intercept_

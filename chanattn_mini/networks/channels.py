@@ -1,5 +1,6 @@
 """Stage one of paper B: its channel scores and threshold, and an unbiased score beside them."""
 
+import warnings
 from typing import NamedTuple
 
 import torch
@@ -9,6 +10,14 @@ from .._core.checks import Array, as_count, as_points, as_real, as_targets, as_t
 from .._core.devices import cast, double
 from .._core.repeats import alike, merge
 from ..theory.harmonics import cosine_blocks, harmonic_dims, recurrence
+
+
+def _warn_of_offset(y: Tensor) -> None:
+    """The sample's harmonics are not exactly orthogonal, so a constant leaks into every degree."""
+    spread = y.std(0, correction=0)
+    if ((y.mean(0).abs() > 10 * spread) & (spread > 1e-12 * y.abs().amax(0))).any():
+        message = "y's mean dwarfs its spread, and leaks into every degree; subtract it first"
+        warnings.warn(message, stacklevel=4)
 
 
 @torch.no_grad()
@@ -33,6 +42,7 @@ def channel_scores(X: Array, y: Array, Q: Array, max_degree: int) -> Tensor:
     given = as_points(X, "X")
     inputs, L = double(given), as_count(max_degree, "max_degree")
     targets = as_targets(y, "y", inputs).reshape(len(inputs), -1)
+    _warn_of_offset(targets)
     layer, d = as_points(Q, "Q", inputs), given.shape[1]
     c = inputs.new_empty(L + 1, len(layer), targets.shape[1])
     c[0] = targets.sum(0)
@@ -83,6 +93,7 @@ def degree_energies(X: Array, y: Array, max_degree: int) -> Energies:
     given = as_points(X, "X")
     inputs, L = double(given), as_count(max_degree, "max_degree")
     column = as_targets(y, "y", inputs, ())[:, None]
+    _warn_of_offset(column)
     inputs, column, _ = merge(alike(inputs), inputs, column, inputs.new_ones(len(inputs)))
     targets, (n, d) = column[:, 0], inputs.shape
     if n < 2:

@@ -1,6 +1,7 @@
 """Lay a finished figure out again for a phone, with its panels one above the other."""
 
 import textwrap
+from typing import Any, cast
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -51,8 +52,8 @@ def stack(figure: Figure) -> bool:
         names = [text.get_text() for text in legend.texts]
         across = 2 if max(map(len, names), default=0) <= 24 else 1
         figure.legends.remove(legend)
-        look = {"loc": "outside upper center", "frameon": False, "fontsize": 8, "ncols": across}
-        figure.legend(legend.legend_handles, names, **look)
+        look: dict[str, Any] = {"loc": "outside upper center", "frameon": False, "fontsize": 8}
+        figure.legend(cast(list, legend.legend_handles), names, ncols=across, **look)
         height += 0.17 * len(names) / across
     for ax in places:
         if "$" not in (title := ax.get_title()):

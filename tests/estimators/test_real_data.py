@@ -73,6 +73,8 @@ def test_a_large_offset_hides_no_degree():
         (ca.HarmonicRegressor(1), sphere(99)[0], 1 + sphere(99, 1)[1], "predicts a constant"),
         (ca.XCARegressor(), TABLE, np.r_[9.97e36, PROGRESS[1:]], r"of y holds 9.97e\+36"),
         (ca.XCARegressor(), np.r_[TABLE[:1] - 9999, TABLE[1:]], PROGRESS, "0 of X holds -9998"),
+        (ca.XCARegressor(), TABLE, np.where(TABLE[:, 4] > 0, -9999, PROGRESS), "y holds -9999"),
+        (ca.XCARegressor(), pd.DataFrame(TABLE), pd.Series(PROGRESS)[::-1], "different orders"),
         (ca.XCARegressor(cv=KFold(2)), [*TABLE[:50]] * 2, [*PROGRESS[:50]] * 2, "are copies"),
     ],
 )
@@ -91,6 +93,26 @@ def test_copies_do_not_leak(trip, steps):
     once = model.fit(X, y).predict(TABLE[300:])
     model.fit(np.vstack([X, X.astype(trip), X]), np.concatenate([y, y.astype(trip), y]))
     np.testing.assert_allclose(model.predict(TABLE[300:]), once, atol=1e-5)
+
+
+@pytest.mark.parametrize("blur", [lambda X: X.round(4), lambda X: X + 1e-3 * np.cos(1e5 * X)])
+def test_near_copies_do_not_leak(blur):
+    X, y = np.vstack([TABLE[:300], blur(TABLE[:300])]), np.tile(PROGRESS[:300], 2)
+    assert ca.XCARegressor(random_state=0).fit(X, y).score(TABLE[300:], PROGRESS[300:]) > 0.49
+
+
+def test_other_units_are_noticed_after_the_fit_and_in_functions():
+    model, (X, y) = ca.XCARegressor().fit(TABLE, PROGRESS), sphere(50)
+    with pytest.warns(UserWarning, match="column 9 of X.*other units"):
+        model.predict(TABLE * np.r_[np.ones(9), 86_400])
+    with pytest.warns(UserWarning, match="of Q.*other units"):
+        model.fit(TABLE[:50], PROGRESS[:50], Q=TABLE[:50] * 1000)
+    for score in (ca.degree_energies, lambda X, y, top: ca.channel_scores(X, y, X, top)):
+        with pytest.warns(UserWarning, match="mean dwarfs") as caught:
+            score(X, y + 1000, 3)
+        assert caught[0].filename == __file__
+    with pytest.warns(UserWarning, match="0 to 255"):
+        ca.images_to_sphere(np.full((2, 4), 200, np.uint8), center=np.full(4, 0.7))
 
 
 @pytest.mark.parametrize("trip", [np.float32, lambda X: X.round(6)])
@@ -168,6 +190,8 @@ def test_groups_stay_together(cv):
     random, patient = np.random.default_rng(0), np.arange(240) // 4
     X = random.normal(size=(60, 5))[patient] + 0.01 * random.normal(size=(240, 5))
     y = X[:, 0] + random.normal(size=60)[patient]
+    with pytest.raises(ValueError, match="groups has missing values"):
+        ca.XCARegressor(cv=cv).fit(X, y, groups=np.where(patient > 5, patient, np.nan))
     leaky = ca.XCARegressor(random_state=0).fit(X, y)
     model = ca.XCARegressor(cv=cv, random_state=0).fit(X, y, groups=patient.astype(str))
     assert leaky.validation_path_["loss"].min() < 0.3 < 0.6 < model.validation_path_["loss"].min()
@@ -198,6 +222,9 @@ def test_what_is_not_plain_numbers_is_refused(Model, arguments, message):
 def test_functions_refuse_masks_too_and_take_awkward_plain_arrays():
     with pytest.raises(ValueError, match="X has 3 masked"):
         ca.relu_kernel(np.ma.masked_equal(np.eye(3), 1))
+    for function in (ca.over_seeds, ca.images_to_sphere, ca.image_features):
+        with pytest.raises(ValueError, match="3 masked"):
+            function(np.ma.masked_equal(np.eye(3, dtype=np.uint8), 1))
     np.testing.assert_allclose(ca.from_lat_lon(90 + 1e-12, 0), [0, 0, 1], atol=1e-15)
     X, y = sphere(60)
     row = X[:1][::-1]
