@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from matplotlib.figure import Figure
 
-from . import few, images, paper_a, paper_b
+from . import diagrams, few, images, paper_a, paper_b
 from .checks import check
 from .display import panel, show, slider, table
 from .fitted import risk, spectrum, validation_path
@@ -18,9 +18,15 @@ FIGURES: dict[str, list[Callable[..., Figure]]] = {
     "rates": [paper_a.rates],
     "powers": [paper_a.powers],
     "regime": [paper_a.regime],
+    "kernel_gap": [paper_a.kernel_gap],
+    "proof": [paper_a.proof],
+    "worst_case": [paper_a.worst_case],
+    "worst_target": [paper_a.worst_rate],
+    "advantage": [paper_a.advantage],
     "tables": [paper_a.tables],
     "recovery": [paper_b.recovery, paper_b.recovery_sensitivity],
     "minimax": [paper_b.minimax, paper_b.minimax_stopping],
+    "end_to_end": [paper_b.end_to_end],
     "baselines": [paper_b.baselines],
     "selection": [paper_b.selection],
     "false_alarms": [paper_b.false_alarms],
@@ -35,6 +41,7 @@ __all__ = [
     "band",
     "baseline",
     "check",
+    "diagrams",
     "few",
     "globe",
     "images",

@@ -4,8 +4,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from .._core.records import Record
-from .._core.stats import over_seeds
+from .._core.stats import log_slope, over_seeds
+from ..theory.advantage import predicted_paths
 from ..theory.harmonics import harmonic_dims
+from ..theory.risk import worst_case_risks
 from ..theory.spectra import relu_eigenvalues
 from .style import COLORS, band, baseline, label, legend_above, shades, subplots, table_map, ticks
 
@@ -20,9 +22,9 @@ def kernel_error(record: Record) -> Figure:
     band(left, size, record.array("attention"), "attention", "XCA network against eq. (5)")
     band(left, size, record.array("harmonic"), "harmonic", "harmonic network (paper B)")
     band(right, size, record.array("sample"), "attention", "eq. (5) against eq. (4)")
-    for ax, name in ((left, "width $m$"), (right, "size $N$ of $Q$")):
+    for ax, name, title in ((left, "$m$", "a finite width"), (right, "$N$", "a finite $Q$")):
         ax.plot(size, size**-0.5, "k--", linewidth=1, label="slope −½")
-        label(ax, name, "largest relative error" if ax is left else "", log="xy")
+        label(ax, name, "largest relative error", title, "xy")
         ax.set_ylim(top=12)
     return figure
 
@@ -170,9 +172,9 @@ def regime(record: Record) -> Figure:
         frozen = record.array("frozen_risk", model=model, width=widths[-1]).mean(0)[1:]
         risk.plot(time, frozen, "k--", label=f"frozen, $m$ = {widths[-1]}")
         baseline(risk, zero)
-        label(moved, r"$\eta t$", model, r"$\|W - W(0)\|\,/\,\|W(0)\|$", "xy")
-        label(gap, r"$\eta t$", "", "relative gap to the closed form", "xy")
-        label(risk, r"$\eta t$", "", "risk", "xy")
+        label(moved, r"$\eta t$", r"$\|W - W(0)\|\,/\,\|W(0)\|$", f"{model}: movement", "xy")
+        label(gap, r"$\eta t$", "relative gap", f"{model}: off the closed form", "xy")
+        label(risk, r"$\eta t$", "risk", f"{model}: risk", "xy")
     return figure
 
 
@@ -189,4 +191,129 @@ def tables(record: Record) -> Figure:
     ax.set_xticks(range(len(names)), names)
     ax.set_ylim(0, 1.5 * ratio.high.max())
     label(ax, "", "test MSE over kernel ridge's")
+    return figure
+
+
+def kernel_gap(record: Record) -> Figure:
+    """A real network's distance from the attention kernel's predictor, beside two controls."""
+    figure, ax = subplots(note=record)
+    width = record.axis("width")
+    for field, color, name in (
+        ("vanilla", "vanilla", "vanilla network"),
+        ("loud", "other", "XCA network, labels × 300"),
+        ("attention", "attention", "XCA network"),
+    ):
+        band(ax, width, record.array(field), color, name, marker="o")
+    label(ax, "$m = N$", r"relative gap at $\hat T$", log="xy")
+    ticks(ax, width)
+    return figure
+
+
+def proof(record: Record) -> Figure:
+    """The predictor's norm, training error and risk, before and after T̂."""
+    figure, axes = subplots(3, note=record)
+    sizes, multiples = record["grid"]["n"], record["cells"][0]["multiples"]
+    titles = {"norm": "RKHS norm", "train": "training error", "risk": "risk"}
+    for ax, (field, title) in zip(axes, titles.items()):
+        for n, color in zip(sizes, shades(len(sizes))):
+            band(ax, multiples, record.array(field, n=n), color, f"$n$ = {n}")
+        ax.axvline(1, color="k", linewidth=1)
+        label(ax, r"$t/\hat T$", "", title, "xy", legend=field == "norm")
+    return figure
+
+
+# The methods whose worst case is drawn: name, colour, line and marker.
+_METHODS = {
+    "quadratic": ("quadratic least squares", "zero", ":", "x"),
+    "vanilla": (r"vanilla at its $\hat T$", "vanilla", "-", "s"),
+    "ridge": ("best ridge", "other", "-.", ""),
+    "vanilla_best": ("vanilla at its best step", "vanilla", "--", "+"),
+    "attention": (r"attention at $\hat T$", "attention", "-", "o"),
+}
+
+
+def worst_case(record: Record) -> Figure:
+    """The worst-case risk on real samples, over the attention kernel's ε²."""
+    figure, axes = subplots(len(record["grid"]["inputs"]), note=record, sharey=True, height=3.5)
+    for ax, inputs in zip(np.ravel(axes), record["grid"]["inputs"]):
+        radius2 = record.array("attention_radius2", inputs=inputs)
+        for method, (name, color, _, marker) in _METHODS.items():
+            if marker:
+                ratio = (record.array(method, inputs=inputs) / radius2).mean(0).ravel()
+                ax.plot(radius2.mean(0).ravel(), ratio, marker, c=COLORS[color], ms=4, label=name)
+        ax.axhline(1, color="k", linewidth=1)
+        y = r"worst-case risk over $\varepsilon_n^2$"
+        label(ax, r"$\varepsilon_n^2$", y, f"{inputs} inputs", "xy", legend=False)
+    legend_above(ax, 2)
+    return figure
+
+
+def worst_rate(networks: Record, grams: Record | None = None) -> Figure:
+    """The sequence model's worst case, beside real networks and Gram matrices."""
+    d, noise = networks["settings"]["d"], networks["settings"]["noise"]
+    note = f"{networks.label}; the lines are exact, for d = {d} and σ₀ = {noise}"
+    figure, (far, near) = subplots(2, note=note, height=3.8)
+    sizes, n = np.logspace(4, 24, 81), networks.axis("n")
+    risks = worst_case_risks(d, noise, sizes)
+    for method, (name, color, line, _) in _METHODS.items():
+        slope = float(log_slope(sizes, risks[method][None]).mean)
+        name = f"{name}: $n^{{{slope:.2f}}}$"
+        far.plot(sizes, risks[method] / risks["radius2"], line, color=COLORS[color], label=name)
+    label(far, "$n$", r"worst-case risk over $\varepsilon_n^2$", "the sequence model", "xy")
+    far.set_ylim(0.2, 1e9)
+    small = np.geomspace(n[0] / 1.2, n[-1] * 1.2, 20)
+    ideal = worst_case_risks(d, noise, small)
+    for model in MODELS:
+        color, real = COLORS[model], over_seeds(networks.array("risk", model=model))
+        near.plot(small, ideal[model], color=color, label=_METHODS[model][0])
+        near.errorbar(n, real.mean, real.error, fmt="o", color=color, ms=4)
+        if grams:
+            exact = grams.array(model, inputs="uniform")[..., 0].mean(0)
+            near.plot(grams.axis("n"), exact, "s", color=color, ms=8, fillstyle="none")
+    near.plot([], [], "ko", ms=4, label="trained networks")
+    if grams:
+        near.plot([], [], "ks", ms=8, fillstyle="none", label="Gram matrices")
+    label(near, "$n$", "worst-case risk", "where real runs reach", "xy")
+    ticks(near, n)
+    return figure
+
+
+def advantage(record: Record) -> Figure:
+    """Attention's risk over vanilla's: predicted in the background, and measured in the dots."""
+    d, noise, run = (record["settings"][key] for key in ("d", "noise", "smoothness"))
+    sizes, smoothness = np.geomspace(30, 1e5, 15).round(), np.linspace(0.25, 3.25, 13).tolist()
+
+    def by_rule(curves: np.ndarray, rules: np.ndarray) -> np.ndarray:
+        return np.concatenate([rules, curves.min(-1, keepdims=True)], -1)
+
+    predicted = np.array(
+        [
+            [by_rule(*predicted_paths(d, smoothness, p, int(n), noise)) for n in sizes]
+            for p in (0, 1)
+        ]
+    )
+    measured = np.array(
+        [by_rule(*(record.array(k, model=m).mean(0) for k in ("curve", "rules"))) for m in MODELS]
+    )
+    edges = np.log([1e-30, 0.5, 0.9, 1 / 0.9, 2, 1e30])
+    colors = [COLORS["attention"], "#F2C3A0", "#F0F0F0", "#A9D0E8", COLORS["vanilla"]]
+    names = (
+        "attention, 2× or more",
+        "attention",
+        "a tie, within 10%",
+        "vanilla",
+        "vanilla, 2× or more",
+    )
+    figure, axes = subplots(3, note=record, sharey=True, height=3.6)
+    for k, (ax, title) in enumerate(zip(axes, ("eq. (14)", "norm-aware stop", "best step"))):
+        ratio = np.log(predicted[1, ..., k] / predicted[0, ..., k])
+        ax.contourf(sizes, smoothness, ratio.T, edges, colors=colors)
+        kinds = np.digitize(np.log(measured[1, ..., k] / measured[0, ..., k]), edges) - 1
+        x, y = np.meshgrid(record.axis("n"), run, indexing="ij")
+        ax.scatter(x, y, 45, [colors[kind] for kind in kinds.flat], edgecolors="k")
+        label(ax, "$n$", "smoothness $s$", title, "x")
+        ax.grid(False)
+    for color, name in zip(colors, names):
+        ax.plot([], [], "s", color=color, mec="#777777", ms=8, label=name)
+    legend_above(ax, 5)
     return figure

@@ -4,8 +4,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from .._core.records import Record
-from .._core.stats import exact_recovery
+from .._core.stats import exact_recovery, rows_needed
 from ..theory.harmonics import harmonic_dims
+from ..theory.risk import bayes_bound
 from .style import COLORS, band, baseline, label, legend_above, shades, subplots, table_map, ticks
 
 
@@ -81,25 +82,63 @@ def minimax_stopping(record: Record, top: int = 2, n: int = 2000) -> Figure:
     return figure
 
 
+def end_to_end(record: Record, risk: float = 0.03) -> Figure:
+    """The rows that each method needs for this risk, against d."""
+    cases = np.array([case.split(",") for case in record["grid"]["case"]], int)
+    noise, tops, fine = record["settings"]["noise"], np.unique(cases[:, 0]), np.logspace(0, 6, 999)
+    figure, axes = subplots(len(tops), note=record, sharey=True, height=3.9, squeeze=False)
+    for ax, top in zip(axes.flat, tops):
+        at = cases[:, 0] == top
+        d = cases[at, 1]
+        for field, name, color, style in (
+            ("two_stage", r"both stages, $L = \ell_0 + 1$", "harmonic", "o-"),
+            ("tight", r"both stages, $L = \ell_0$", "harmonic", "o--"),
+            ("unbiased", "unbiased score", "auto", "x"),
+            ("vanilla", "vanilla kernel", "vanilla", "v"),
+            ("attention", "attention kernel", "attention", "^"),
+            ("gaussian", "Gaussian kernel", "other", "s"),
+        ):
+            needed = rows_needed(record.axis("n"), record.array(field)[:, at], risk)
+            fill = "full" if field == "two_stage" else "none"
+            ax.plot(d, needed, style, color=COLORS[color], ms=5, fillstyle=fill, label=name)
+        floors = [
+            bayes_bound([1] * (top + 1), harmonic_dims(k, top), n=fine, noise=noise) for k in d
+        ]
+        ax.plot(d, [fine[floor <= risk][0] for floor in floors], "k", lw=1, label="Bayes floor")
+        ax.plot(d, noise**2 * d**top / risk, "k:", label=r"$\sigma_0^2\, d^{\ell_0}/\varepsilon$")
+        label(ax, "$d$", f"rows for a risk of {risk:g}", rf"$\ell_0$ = {top}", "xy", legend=False)
+        ticks(ax, d)
+    legend_above(axes.flat[0], 4)
+    return figure
+
+
+# The methods of the study "baselines": name, colour, line and marker.
+RIVALS = {
+    "two_stage": ("both stages", "harmonic", "-", "o"),
+    "kernel_ridge": ("tuned kernel ridge", "other", "-", "s"),
+    "vanilla": ("vanilla network", "vanilla", "-", "v"),
+    "attention": ("XCA network", "attention", ":", "^"),
+    "dropped": ("degree 2 dropped", "harmonic", "-.", ""),
+    "extra": ("degree 3 kept too", "harmonic", "--", ""),
+    "right": ("the right channels", "harmonic", "-", ""),
+}
+
+
 def baselines(record: Record) -> Figure:
     """The two stages beside their rivals, and beside wrong choices of channels."""
-    figure, (left, right) = subplots(2, note=record, sharey=True, height=3.5)
-    n = record.axis("n")
-    for ax, field, color, name, line in (
-        (left, "vanilla", "vanilla", "vanilla network", "-"),
-        (left, "attention", "attention", "XCA network", "-"),
-        (left, "kernel_ridge", "other", "tuned kernel ridge", "-"),
-        (left, "two_stage", "harmonic", "both stages", "-"),
-        (left, "least_squares", "theory", "least squares, true degrees", "--"),
-        (right, "dropped", "harmonic", "degree 2 dropped", "-."),
-        (right, "extra", "harmonic", "degree 3 kept too", "--"),
-        (right, "right", "harmonic", "the right channels", "-"),
-    ):
-        band(ax, n, record.array(field), color, name, linestyle=line)
-    for ax, title in ((left, "each at its best"), (right, "run to convergence")):
-        baseline(ax, record.array("zero").mean())
-        label(ax, "$n$", "risk" if ax is left else "", title, "xy")
-        ax.set_ylim(top=2000)  # room for the legend
+    figure, (rivals, wrong) = subplots(2, note=record, height=3.5)
+    n, least = record.axis("n"), record.array("least_squares")
+    for field, (name, color, line, marker) in RIVALS.items():
+        if marker:
+            ratio = record.array(field) / least.mean(0)
+            band(rivals, n, ratio, color, name, linestyle=line, marker=marker, fillstyle="none")
+        else:
+            band(wrong, n, record.array(field), color, name, linestyle=line)
+    baseline(rivals, 1, "least squares, true degrees")
+    baseline(wrong, record.array("zero").mean())
+    label(rivals, "$n$", "risk over least squares'", "rivals, each at its best", "xy")
+    label(wrong, "$n$", "risk", "channels set by hand", "xy")
+    for ax in (rivals, wrong):
         ticks(ax, n)
     return figure
 
@@ -116,7 +155,7 @@ def selection(record: Record) -> Figure:
                 np.arange(len(sizes)) + (k - 1) / 3.6,
             )
             bars = ax.bar(at, share, 0.26, color=COLORS[color], label=rules[rule])
-            ax.bar_label(bars, [f"{100 * value:.0f}" for value in share], fontsize=7)
+            ax.bar_label(bars, [f"{100 * value:.0f}" for value in share], fontsize=8)
         ax.set_xticks(range(len(sizes)), sizes)
         y = "share of exact recoveries" if truth == truths[0] else ""
         label(ax, "$d$, $n$", y, f"degrees {truth}", legend=False)

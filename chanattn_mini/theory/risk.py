@@ -62,7 +62,8 @@ def predicted_risk(
     larger penalty κ, where κ − z = κ Σ_j λ_j/(λ_j + κ)/n. Its risk is then
 
     .. math:: \frac{\sum_j E_j\, \kappa^2/(\lambda_j + \kappa)^2 + \sigma_0^2 \gamma}{1 - \gamma},
-        \quad \gamma = \frac1n \sum_j \frac{\lambda_j^2}{(\lambda_j + \kappa)^2}.
+
+    where γ = Σ_j λ_j²/(λ_j + κ)²/n.
 
     Step t of gradient descent is a weighted sum of such fits with complex penalties, so the same
     formula, taken over pairs of them, gives its risk. The formula treats eigenfunctions as

@@ -3,7 +3,6 @@
 import pytest
 
 import chanattn_mini as ca
-from chanattn_mini._core.records import write_json
 from chanattn_mini.experiments import STUDIES, results
 
 # Every argument that is given as text, in every study that makes its own data.
@@ -22,13 +21,12 @@ def test_a_misspelt_choice_is_refused(name, key, right):
             ca.run_study(name, **{key: wrong})
 
 
-def test_results_are_the_shipped_record_or_a_readers_own(tmp_path):
-    shipped = results("spectra", "quick", tmp_path)
-    assert shipped == ca.load_record("spectra") and not any(tmp_path.iterdir())
-    write_json(shipped | {"run": {"hardware": "mine"}}, tmp_path / "spectra.json")
-    assert results("spectra", "paper", tmp_path)["run"] == {"hardware": "mine"}
-    write_json(shipped | {"settings": {}}, tmp_path / "spectra.json")
-    with pytest.raises(ValueError, match="other settings"):
-        results("spectra", "paper", tmp_path)
+def test_results_are_the_shipped_record_or_a_readers_own(monkeypatch):
+    assert results("proof", "quick").recorded
+    monkeypatch.setitem(
+        STUDIES["proof"].scales, "paper", {"seed": [0], "n": [20], "d": 3, "noise": 1}
+    )
+    own = results("proof", "paper")
+    assert not own.recorded and own["scale"] == "paper" and own["grid"]["n"] == [20]
     with pytest.raises(ValueError, match="scale"):
-        results("spectra", "Paper", tmp_path)
+        results("proof", "Paper")

@@ -108,8 +108,14 @@ def risk_bound(
     return finding(text, ratio.max() <= constant)
 
 
-def any_distribution(record: Record, constant: float, method: str = "attention") -> Finding:
-    return risk_bound(record, constant, method, "skewed")
+def any_distribution(
+    record: Record, constant: float, rows: int, method: str = "attention"
+) -> Finding:
+    every = risk_bound(record, constant, method, "skewed")
+    ratio = (record.array(method) / record.array("attention_radius2")).mean(0)
+    ample = ratio[record["grid"]["inputs"].index("skewed"), record.axis("n") >= rows].max()
+    text = f"{every.measured}; at most {ample:.3g} from n = {rows} on"
+    return finding(text, every.verdict == "holds", {f"$n \\ge {rows}$": ample <= constant})
 
 
 @cache
