@@ -16,6 +16,7 @@ test: $(READY)
 	$(BIN)/mypy
 	$(BIN)/pytest tests chanattn_mini --device $(DEVICE)
 	$(BIN)/python tools/run_notebooks.py
+	$(BIN)/python tools/rerun_chapters.py
 
 lab: $(READY)
 	$(BIN)/jupyter lab book

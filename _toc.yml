@@ -23,9 +23,12 @@ parts:
     chapters:
       - file: book/where_q
       - file: book/mini_imagenet
-  - caption: Reference
+  - caption: Use it
     chapters:
       - file: book/own_data
+      - file: book/own_model
+  - caption: Reference
+    chapters:
       - file: book/what_holds
       - file: book/install
       - file: book/notation
