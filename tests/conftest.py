@@ -49,6 +49,7 @@ def tiny_dinov2(tmp_path_factory):
 
     folder = tmp_path_factory.mktemp("dinov2")
     config = Dinov2Config(hidden_size=24, num_hidden_layers=1, num_attention_heads=2, image_size=28)
+    config.patch_size = 14  # as published; older releases default to 16
     with torch.random.fork_rng():
         torch.manual_seed(0)
         Dinov2Model(config).save_pretrained(folder)

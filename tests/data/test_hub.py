@@ -1,6 +1,7 @@
 """The download, through the real huggingface_hub client, from a stand-in on this computer."""
 
 import hashlib
+import importlib
 import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -58,12 +59,16 @@ def hub(toy, monkeypatch):
     server.fetched, server.refused, server.down = [], set(), False
     url = f"http://127.0.0.1:{server.server_port}"
     template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, url)
-    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+    for module in (constants, importlib.import_module("huggingface_hub.file_download")):
+        monkeypatch.setattr(module, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
     monkeypatch.setattr(constants, "ENDPOINT", url)
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
     monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    client = importlib.import_module("huggingface_hub")
+    for address in (client.HfApi().endpoint, client.hf_hub_url("a/b", "c")):
+        assert address.startswith(url), "this client would bypass the stand-in, for the real hub"
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     yield server
     server.shutdown()

@@ -30,6 +30,7 @@ def test_gegenbauer_keeps_shape_dtype_and_device(device):
     assert (out.shape, out.dtype, out.device.type) == ((1, 2, 3), torch.float32, device.type)
 
 
+@pytest.mark.skipif(not hasattr(special, "sph_harm_y"), reason="needs SciPy 1.15")
 @pytest.mark.parametrize("degree", [0, 1, 4, 9])
 def test_addition_theorem_with_explicit_harmonics(degree):
     lat, lon = np.random.default_rng(0).uniform([-90, 0], [90, 360], (20, 2)).T

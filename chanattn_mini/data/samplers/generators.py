@@ -7,6 +7,7 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.distributions import Distribution
@@ -142,7 +143,7 @@ class FlowMatching(_Transformer):
 
     def _generate(self, noise: Tensor) -> Tensor:
         scheduler = _library("diffusers", "FlowMatchEulerDiscreteScheduler")()
-        times = [1 - step / self.sampling_steps for step in range(self.sampling_steps)]
+        times = 1 - np.arange(self.sampling_steps) / self.sampling_steps
         scheduler.set_timesteps(sigmas=times, device=noise.device)
         return self._denoise(scheduler, noise)
 
