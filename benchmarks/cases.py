@@ -11,15 +11,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from scipy.special import eval_gegenbauer
+from sklearn.datasets import make_friedman1
+from sklearn.kernel_approximation import Nystroem
 from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import RidgeCV
 from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
 import chanattn_mini as ca
 
 DEVICE = ca.resolve_device("auto")
 Call = Callable[[], Any]
-STEPS = 100  # per timed call of the training step
+STEPS = 100  # per timed call of a single step
 TIMES = [round(t) for t in np.geomspace(100, 1e9, 200)]
 
 
@@ -53,39 +58,53 @@ def layer(m: int) -> tuple[Tensor, Tensor]:
     )
 
 
-def our_steps(planned: int) -> Call:
-    X, y, X_test, _ = task(1000, 50)
-    net = ca.XCANetwork(*layer(10_000))
-    start = {name: value.clone() for name, value in net.state_dict().items()}
-    net.attention.for_training(planned)  # the set-up of a run that long; neither side's is timed
+def our_run(steps: int, lr: float = 1.0) -> Call:
+    (X, y, X_test, _), (W0, Q) = task(1000, 50), layer(10_000)
 
     def call() -> Tensor:
-        net.load_state_dict(start)
-        ca.train(net, X, y, steps=STEPS, lr=1.0, progress=False)
-        return net(X_test[:10]).detach()
+        net = ca.XCANetwork(W0, Q)
+        ca.train(net, X, y, steps=steps, lr=lr, progress=False)
+        return net(X_test).detach()
 
     return call
 
 
-def autograd_steps(frozen: bool = False) -> Call:
-    X, y, X_test, f_test = task(1000, 50)
-    W0, Q = layer(10_000)
+def by_hand(W0: Tensor, Q: Tensor, both: bool = True) -> tuple[Callable, list[Tensor]]:
+    """Eq. (1) with a stored A, and its weights."""
     F = torch.relu(W0 @ Q.T)
     A = (F @ F.T).div_(F.numel())
+    W, a = W0.clone().requires_grad_(both), W0.new_zeros(len(W0), requires_grad=True)
+    return lambda x: torch.relu(x @ W.T) @ (A @ a) / len(W) ** 0.5, [W, a]
 
-    def descend(both: bool) -> Callable[[Tensor], Tensor]:
-        W, a = W0.clone().requires_grad_(both), W0.new_zeros(len(W0), requires_grad=True)
-        optimiser = torch.optim.SGD([W, a], lr=1.0)
-        for _ in range(STEPS):
-            optimiser.zero_grad()
-            ((torch.relu(X @ W.T) @ (A @ a) / len(W) ** 0.5 - y).square().mean() / 2).backward()
-            optimiser.step()
-        return lambda x: (torch.relu(x @ W.T) @ (A @ a) / len(W) ** 0.5).detach()
 
-    if not frozen:
-        return lambda: descend(True)(X_test[:10])
-    risk = (descend(False)(X_test) - f_test).square().mean()  # what the path must give there
-    return lambda: descend(True) and risk
+def descend(f: Callable, weights: Any, X: Tensor, y: Tensor, steps: int, lr: float) -> Callable:
+    optimiser = torch.optim.SGD(weights, lr)
+    for _ in range(steps):
+        optimiser.zero_grad()
+        ((f(X) - y).square().mean() / 2).backward()
+        optimiser.step()
+    return f
+
+
+def autograd_run(steps: int, lr: float = 1.0) -> Call:
+    (X, y, X_test, _), (W0, Q) = task(1000, 50), layer(10_000)
+    return lambda: descend(*by_hand(W0, Q), X, y, steps, lr)(X_test).detach()
+
+
+def optimiser_steps(peer: bool) -> Call:
+    (X, y, X_test, _), (W0, Q) = task(64, 50), layer(2000)
+    net = ca.XCANetwork(W0, Q)
+    f, weights = by_hand(W0, Q) if peer else (net, list(net.parameters()))
+    return lambda: descend(f, weights, X, y, STEPS, 1.0)(X_test[:64]).detach()
+
+
+def autograd_path() -> Call:
+    (X, y, X_test, f_test), (W0, Q) = task(1000, 50), layer(10_000)
+    return lambda: (
+        (descend(*by_hand(W0, Q, False), X, y, STEPS, 1.0)(X_test).detach() - f_test)
+        .square()
+        .mean()
+    )
 
 
 def our_path() -> Call:
@@ -109,6 +128,27 @@ def validated(peer: bool) -> Call:
         return search.fit(ca.relu_kernel(X).numpy(), y).predict(ca.relu_kernel(X_test, X).numpy())
 
     return lambda: np.square((ridge if peer else ours)() - y_test).mean()
+
+
+def friedman(peer: bool) -> Call:
+    X, y = make_friedman1(110_000, noise=1.0, random_state=0)
+    fitted, held = slice(100_000), slice(100_000, None)
+
+    def nystroem(gamma: float) -> Any:
+        features = Nystroem(gamma=gamma, n_components=500, random_state=0)
+        ridge = RidgeCV(np.logspace(-8, 1, 10))
+        return make_pipeline(StandardScaler(), features, ridge).fit(X[fitted], y[fitted])
+
+    def call() -> np.ndarray:
+        if peer:
+            model = max(
+                map(nystroem, (0.003, 0.01, 0.03, 0.1, 0.3)), key=lambda m: m[-1].best_score_
+            )
+        else:
+            model = ca.XCARegressor(random_state=0).fit(X[fitted], y[fitted])
+        return np.square(model.predict(X[held]) - y[held]).mean()
+
+    return call
 
 
 def our_predictions() -> Call:
@@ -141,32 +181,29 @@ def large(n: int) -> Call:
     )
 
 
+def run_of(steps: int, lr: float, work: str, repeats: int) -> Case:
+    sides = (partial(side, steps, lr) for side in (our_run, autograd_run))
+    return Case(work, "autograd", *sides, 1e-4, repeats)
+
+
 CASES = {
-    "step": Case(
-        "A both-layer step, long run",
-        "autograd",
-        partial(our_steps, 1000),
-        autograd_steps,
-        1e-3,
-        2,
-        STEPS,
-    ),
-    "short": Case(
-        "A both-layer step, short run",
-        "autograd",
-        partial(our_steps, STEPS),
-        autograd_steps,
-        1e-3,
-        2,
+    "step": run_of(500, 1.0, "500 both-layer steps", 1),
+    "short": run_of(50, 1.0, "50 both-layer steps", 2),
+    "whole": run_of(500, 100.0, "500 steps at η = 100", 1),
+    "optimiser": Case(
+        "A step of `torch.optim.SGD`",
+        "three lines by hand",
+        partial(optimiser_steps, False),
+        partial(optimiser_steps, True),
+        1e-4,
+        10,
         STEPS,
     ),
     "path": Case(
-        "A whole frozen-layer path",
-        f"{STEPS} autograd steps",
-        our_path,
-        partial(autograd_steps, True),
-        1e-4,
-        1,
+        "A whole frozen-layer path", f"{STEPS} autograd steps", our_path, autograd_path, 1e-4, 1
+    ),
+    "landmarks": Case(
+        "100,000 rows", "Nystroem", partial(friedman, False), partial(friedman, True), 0.1, 1
     ),
     "validated": Case(
         "A validated stop",

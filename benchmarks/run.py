@@ -91,7 +91,7 @@ def main(names: list[str]) -> None:
             sys.exit(f"{name}: the answers differ by {gap:.2g}, more than {case.tolerance}")
         times = " | ".join(f"{side['seconds'] / case.per:.3g} s" for side in (ours, peer))
         ratio, peaks = peer["seconds"] / ours["seconds"], (ours["peak"] / 1e9, peer["peak"] / 1e9)
-        row = f"{times} | {ratio:.3g} | {peaks[0]:.1f} / {peaks[1]:.1f} | {gap:.0e}"
+        row = f"{times} | {ratio:.3g} | {peaks[0]:.2f} / {peaks[1]:.2f} | {gap:.0e}"
         print(f"| {case.work} | {case.against} | {row} |", flush=True)
 
 

@@ -13,19 +13,6 @@ from .devices import eigh
 EIGH_COPIES = 5  # the matrix, its vectors, their reordering, and the solver's workspace
 
 
-def inner(left: Tensor, right: Tensor) -> Tensor:
-    """``left @ right.T``, without gradients.
-
-    PyTorch's float32 products on the CPU go to MKL, which leaves AVX-512 unused on AMD's
-    processors. It ships oneDNN too, which does not.
-    """
-    if left.is_cpu and left.dtype == torch.float32 and left.numel() * len(right) >= 2**22:
-        onednn = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
-        if onednn and hasattr(torch.ops.mkldnn, "_linear_pointwise"):
-            return torch.ops.mkldnn._linear_pointwise(left, right, None, "none", [], "")
-    return left @ right.T
-
-
 def add_gram(total: Tensor, rows: Tensor) -> None:
     """Add ``rows.T @ rows`` to the lower block triangle of ``total``; finish with `mirror`."""
     size = len(total)

@@ -5,6 +5,7 @@ and brings ``a`` up to date with one product at its end.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -15,7 +16,7 @@ from .._core.distributed import gather, sum_shards
 from .._core.linalg import top_eigenvalue
 from .._core.memory import THIN, budget, row_blocks
 from ._channels import Channels, exact_square, top_channels
-from ._forward import Features, fast_features, inherited, is_matrix, read_out, times
+from ._forward import Features, fast_features, inherited, is_matrix, read_out, relu_features, times
 from ._modes import hooked
 from ._problem import Problem
 from .modules import HarmonicNetwork, VanillaNetwork, XCANetwork
@@ -53,21 +54,21 @@ def both_layers(W: Tensor, X: Tensor, y: Tensor, v: Tensor) -> Gradients:
     """For the ReLU networks, in blocks of rows whose activations never leave the cache."""
     (m, d), single = W.shape, v.shape[1] == 1
     blocks = row_blocks(len(X), m * W.element_size(), X.device, THIN * (1 + d // 64))
-    residual, grad_v, G = torch.empty_like(y), v.new_zeros(v.shape), torch.zeros_like(W)
-    space = W.new_empty(m * blocks[0].stop)
+    residual, grad_v, G = torch.empty_like(y), v.new_zeros(v.T.shape), W.new_zeros(d, m)
+    space = W.new_empty(blocks[0].stop, m)
     for rows in blocks:
         x = X[rows]
-        H = torch.mm(W, x.T, out=space[: m * len(x)].view(m, -1)).relu_()  # (m, rows)
-        r = torch.sub((v.T @ H).T, y[rows], out=residual[rows])
+        H = torch.mm(x, W.T, out=space[: len(x)]).relu_()
+        r = torch.addmm(y[rows], H, v, beta=-1, out=residual[rows])
         if single:
-            G.addmm_(H.sign_(), x * r)
+            G.addmm_((x * r).T, H.sign_())
         else:
-            grad_v.addmm_(H, r)
-            G.addmm_(H.sign_().mul_(v @ r.T), x)
+            grad_v.addmm_(r.T, H)
+            G.addmm_(x.T, H.sign_().mul_(r @ v.T))
     if single:  # σ(w·x) = 1{w·x > 0} w·x, so v's gradient needs no pass of its own
-        grad_v = (G * W).sum(1, keepdim=True)
-        G *= v
-    return residual.square().sum(), grad_v, G
+        grad_v = (G * W.T).sum(0, keepdim=True)
+        G *= v.T
+    return residual.square().sum(), grad_v.T, G.T
 
 
 class Fused:
@@ -77,8 +78,11 @@ class Fused:
         net: Any = problem.net
         self.problem, self.net, self.layer, self.m = problem, net, net.attention, len(net.a)
         self.X, self.y = problem.X, problem.y.reshape(len(problem.y), -1)
-        self.W = next((p for p in problem.trained if p is not net.a), None)
-        self.first_layer: Features = fast_features(net) or net.features  # it follows W
+        self.W: Tensor | None = None
+        self.first_layer: Features = fast_features(net) or net.features
+        if any(p is not net.a for p in problem.trained):  # work on a copy, stored by columns
+            self.W = net.W.new_empty(net.W.T.shape).T.copy_(net.W)
+            self.first_layer = partial(relu_features, W=self.W)
         self.features = self.first_layer
         if self.W is None and self.X[:, 0].nbytes * self.m <= budget(self.X.device) / 4:
             self.X, self.features = self.first_layer(self.X), nn.Identity().forward  # computed once
@@ -112,7 +116,7 @@ class Fused:
         else:
             loss, grad_v, grad_W = both_layers(self.W, X, y, self.v)
         if self.W is not None and grad_W is not None:
-            self.W.sub_(sum_shards(grad_W, sharded), alpha=rate)  # eq. (11)
+            self.W.sub_(sum_shards(grad_W.T, sharded).T, alpha=rate)  # eq. (11)
         if self.net.a.requires_grad:
             grad_v = sum_shards(grad_v, sharded)
             self.v.sub_(self.square(grad_v), alpha=rate / self.m)
@@ -128,9 +132,14 @@ class Fused:
             result, moved = self._run(loop, channels.square)
             if result is None or self._held(channels, moved):
                 return result
-            self.problem.restore()
+            self.restore()
         products = 2 * steps * self.net.a.requires_grad
         return self._run(loop, exact_square(self.layer, products, self.y.shape[1]))[0]
+
+    def restore(self) -> None:
+        self.problem.restore()
+        if self.W is not None:
+            self.W.copy_(self.net.W)
 
     def _run(self, loop: Callable[[], T], square: Features) -> tuple[T, Tensor]:
         a = self.net.a
@@ -141,6 +150,8 @@ class Fused:
         finally:  # eq. (12) for all the steps. An interrupted run keeps its progress too.
             moved = self.layer(self.owed.T).T if self.owed.any() else self.owed
             a.sub_(moved.reshape_as(a), alpha=self.m**-0.5)
+            if self.W is not None:
+                self.net.W.copy_(self.W)
         return result, moved
 
     def _held(self, channels: Channels, moved: Tensor) -> bool:

@@ -46,7 +46,8 @@ class Autograd:
     """Gradient descent on any module. Errors are sums of squares over this process's rows."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, self.net, self.curvature = problem, problem.net, partial(curvature, problem)
+        self.problem, self.net = problem, problem.net
+        self.curvature, self.restore = partial(curvature, problem), problem.restore
 
     def step(self, rows: slice | Tensor, rate: float) -> Tensor:
         """Move the weights against the gradient of the loss, and return the error before that."""
@@ -184,7 +185,7 @@ def train(
             if history := method.run(loop, steps, rate):
                 _warn_if_stuck(history, problem)
                 return history
-            problem.restore()
+            method.restore()
             tried, rate = rate, rate / 4
         limit = 2 / (method.curvature() or 1)
     advice = f"The stable learning rate is below about {limit:.4g}"
