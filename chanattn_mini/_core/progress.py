@@ -19,7 +19,7 @@ def track(items: Iterable[T], label: str, progress: bool | None = None) -> Itera
     """
     outermost = _outermost.get()
     # A notebook paints stderr red, and keeps the strip after the bar has gone.
-    stream = sys.stdout if "ipykernel" in sys.modules else sys.stderr
+    stream = sys.stdout if type(sys.stderr).__module__.startswith("ipykernel") else sys.stderr
     if progress:
         items = tqdm(items, desc=label, file=stream)
     elif progress is None and outermost and os.environ.get("CHANATTN_PROGRESS") != "0":

@@ -1,3 +1,4 @@
+import io
 import subprocess
 import sys
 from functools import partial
@@ -79,10 +80,10 @@ def test_the_budget_respects_a_container(listing, files, tmp_path, monkeypatch):
 
 
 def test_a_bar_in_a_notebook_stays_off_the_red_stream(monkeypatch, capsys):
-    monkeypatch.setitem(sys.modules, "ipykernel", mock.Mock())
+    red = type("OutStream", (io.StringIO,), {"__module__": "ipykernel.iostream"})()
+    monkeypatch.setattr(sys, "stderr", red)
     assert list(track(range(2), "work", progress=True)) == [0, 1]
-    shown = capsys.readouterr()
-    assert "work" in shown.out and not shown.err
+    assert "work" in capsys.readouterr().out and not red.getvalue()
 
 
 def test_importing_the_package_loads_no_study_reader_or_estimator():
