@@ -23,6 +23,7 @@ parts:
     chapters:
       - file: book/where_q
       - file: book/mini_imagenet
+      - file: book/few_labels
   - caption: Use it
     chapters:
       - file: book/own_data

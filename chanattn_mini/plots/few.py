@@ -3,11 +3,12 @@
 from collections.abc import Callable
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from .._core.records import Record
 from .._core.stats import over_seeds
-from .style import COLORS, band, label, legend_above, subplots
+from .style import COLORS, band, label, subplots
 
 # Each method's name and colour.
 METHODS = {
@@ -64,23 +65,32 @@ def ranking(record: Record, inputs: tuple[str, ...] = ("features", "digits")) ->
     return figure
 
 
-def curves(record: Record) -> Figure:
-    """Accuracy on features, against the labels and against the unlabelled images of a class."""
-    figure, axes = subplots(2, note=_note(record), sharey=True)
-    sweeps = {"shots": ((1, 2, 5, 20), 1), "unlabelled": ((0, 5, 20, 50, 100), 50)}
+def _sweep(ax: Axes, record: Record, what: str, values: tuple[int, ...], usual: int) -> None:
+    named = {"features, " + ("balanced" if v == usual else f"{v} {what}"): v for v in values}
+    cases = {case: str(v) for case, v in named.items() if case in record["grid"]["case"]}
     lines = {"label_spreading": ":", "confident_rows": "--"}
-    for ax, (what, (values, usual)) in zip(axes, sweeps.items()):
-        named = {"features, " + ("balanced" if v == usual else f"{v} {what}"): v for v in values}
-        cases = {case: str(v) for case, v in named.items() if case in record["grid"]["case"]}
-        for method in ("vanilla", "centred", "classifier", *lines):
-            name, color = METHODS[method]
-            runs = np.stack([record.array(method, case=case) for case in cases], 1)
-            look = {"linestyle": lines[method]} if method in lines else {"marker": "o"}
-            band(ax, range(len(cases)), runs, color, name, **look)
-        ax.set_xticks(range(len(cases)), cases.values())
-    label(axes[0], "labels a class", "accuracy (%)", "50 unlabelled images a class", legend=False)
-    label(axes[1], "unlabelled images a class", title="one label a class", legend=False)
-    legend_above(axes[0])
+    for method in ("vanilla", "centred", "classifier", *lines):
+        name, color = METHODS[method]
+        runs = np.stack([record.array(method, case=case) for case in cases], 1)
+        look = {"linestyle": lines[method]} if method in lines else {"marker": "o"}
+        band(ax, range(len(cases)), runs, color, name, **look)
+    ax.set_xticks(range(len(cases)), cases.values())
+
+
+def by_unlabelled(record: Record) -> Figure:
+    """Accuracy on features, against the unlabelled images of a class."""
+    figure, ax = subplots(note=_note(record))
+    _sweep(ax, record, "unlabelled", (0, 5, 20, 50, 100), 50)
+    title = f"Five classes, one label each; {_title(record, 'features, balanced')}"
+    label(ax, "unlabelled images a class", "accuracy (%)", title)
+    return figure
+
+
+def by_shots(record: Record) -> Figure:
+    """Accuracy on features, against the labels of a class."""
+    figure, ax = subplots(note=_note(record))
+    _sweep(ax, record, "shots", (1, 2, 5, 20), 1)
+    label(ax, "labels a class", "accuracy (%)", "Five classes, 50 unlabelled images each")
     return figure
 
 
@@ -104,5 +114,5 @@ def energy(record: Record) -> Figure:
 
 FIGURES: dict[str, list[Callable[..., Figure]]] = {
     "few_tuning": [tuning],
-    "few_labels": [ranking, curves, energy],
+    "few_labels": [ranking, by_unlabelled, by_shots, energy],
 }
