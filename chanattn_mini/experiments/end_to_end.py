@@ -1,6 +1,7 @@
 """Paper B from one sample to a predictor: how many rows each method needs, as d grows."""
 
 import math
+from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
@@ -26,7 +27,7 @@ def _gaussian(gamma: float, X: Tensor, Y: Tensor) -> Tensor:
     return (2 * gamma * (X @ Y.T - 1)).exp()
 
 
-KERNELS = {
+KERNELS: dict[str, list[Callable[..., Tensor]]] = {
     "vanilla": [relu_kernel],
     "attention": [attention_kernel],
     "gaussian": [partial(_gaussian, gamma) for gamma in (0.03, 0.15, 0.75)],
