@@ -12,8 +12,9 @@ parts:
   - caption: Fixed attention (paper A)
     chapters:
       - file: book/training
-      - file: book/synthetic
+      - file: book/why_bound
       - file: book/rates
+      - file: book/synthetic
   - caption: Learnt attention (paper B)
     chapters:
       - file: book/stage_one
