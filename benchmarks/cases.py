@@ -100,11 +100,12 @@ def optimiser_steps(peer: bool) -> Call:
 
 def autograd_path() -> Call:
     (X, y, X_test, f_test), (W0, Q) = task(1000, 50), layer(10_000)
-    return lambda: (
-        (descend(*by_hand(W0, Q, False), X, y, STEPS, 1.0)(X_test).detach() - f_test)
-        .square()
-        .mean()
-    )
+
+    def call() -> Tensor:
+        f = descend(*by_hand(W0, Q, both=False), X, y, STEPS, 1.0)
+        return (f(X_test).detach() - f_test).square().mean()
+
+    return call
 
 
 def our_path() -> Call:

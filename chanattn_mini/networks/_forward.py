@@ -58,7 +58,7 @@ def times(layer: Any, v: Tensor) -> Tensor:
 def inherited(net: nn.Module, *methods: str) -> bool:
     """Whether these methods are still the package's own."""
     return all(
-        name not in vars(net) and getattr(type(net), name).__module__.startswith(__package__)
+        name not in net.__dict__ and getattr(type(net), name).__module__.startswith(__package__)
         for name in methods
     )
 
