@@ -1,6 +1,6 @@
 """The curvature of any module's loss, which sets the default learning rate."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
 
 import torch
@@ -14,14 +14,16 @@ from ._problem import Problem
 from .modules import ShallowNetwork
 
 
-def _gauss_newton(out: Tensor, weights: Sequence[Tensor], u: Tensor) -> Tensor:
-    """JᵀJ u, where J is the Jacobian of ``out``. Jᵀ r is linear in r, so its gradient gives J u."""
+def _gauss_newton(out: Tensor, weights: Sequence[Tensor]) -> Callable[[Tensor], Tensor]:
+    """u ↦ JᵀJ u, for the Jacobian J of ``out``. Jᵀ r is linear in r, so its gradient gives J u."""
+
+    def pull(r: Tensor, **graph: bool) -> Tensor:
+        parts = torch.autograd.grad(out, weights, r, materialize_grads=True, **graph)
+        return torch.cat([part.to_dense().flatten() for part in parts])[:, None]
+
     r = torch.zeros_like(out, requires_grad=True)
-    pulled = torch.autograd.grad(out, weights, r, create_graph=True, materialize_grads=True)
-    flat = torch.cat([part.to_dense().flatten() for part in pulled])
-    (pushed,) = torch.autograd.grad(flat, r, u.flatten(), retain_graph=True)
-    back = torch.autograd.grad(out, weights, pushed, materialize_grads=True)
-    return torch.cat([part.to_dense().flatten() for part in back])[:, None]
+    pulled = pull(r, create_graph=True)
+    return lambda u: pull(*torch.autograd.grad(pulled, r, u, retain_graph=True), retain_graph=True)
 
 
 def curvature(problem: Problem) -> float:
@@ -36,14 +38,17 @@ def curvature(problem: Problem) -> float:
     start = torch.rand(size, generator=make_generator(0, "curvature"), device="cpu").to(like)
 
     def top(rows: slice | Tensor) -> float:
+        pieces = [X for X, _ in problem.pieces(problem.X[rows], problem.y[rows])]
+        # One graph serves every product, which keeps any dropout fixed, unless it is too large.
+        whole = [_gauss_newton(net(pieces[0]), weights)] if len(pieces) == 1 else []
+
         def apply(u: Tensor) -> Tensor:
-            with twice_differentiable(like):
-                pieces = problem.pieces(problem.X[rows], problem.y[rows])
-                parts = (_gauss_newton(net(X), weights, u) for X, _ in pieces)
-                return sum_shards(sum(parts, torch.zeros_like(u)), sharded) / problem.per_step
+            products = whole or (_gauss_newton(net(X), weights) for X in pieces)
+            total = sum((product(u) for product in products), torch.zeros_like(u))
+            return sum_shards(total, sharded) / problem.per_step
 
         return top_eigenvalue(apply, start, most=16 if size > 10**6 else 64)
 
-    with buffers_kept(net):
+    with buffers_kept(net), twice_differentiable():
         tops = map(top, islice(problem.batches(), 8 if problem.stochastic else 1))
         return max(gather(max(tops), sharded))

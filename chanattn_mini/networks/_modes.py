@@ -8,6 +8,7 @@ from typing import ParamSpec, TypeVar
 import torch
 from torch import Tensor, nn
 from torch._C import _functorch
+from torch.compiler import set_stance
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from .._core.devices import full_precision
@@ -18,7 +19,7 @@ T = TypeVar("T")
 
 def ordinary(*tensors: Tensor) -> bool:
     """Whether their values can be read: no compiler or ``torch.func`` transform stands between."""
-    return not torch.compiler.is_compiling() and all(
+    return not (torch.compiler.is_compiling() or torch.jit.is_tracing()) and all(
         type(tensor) in (Tensor, nn.Parameter)
         and not (tensor.is_meta or _functorch.is_functorch_wrapped_tensor(tensor))
         for tensor in tensors
@@ -88,12 +89,11 @@ def buffers_kept(net: nn.Module) -> Iterator[None]:
 
 
 @contextmanager
-def twice_differentiable(like: Tensor) -> Iterator[None]:
-    """Kernels that have a second derivative, and the same dropout on every entry."""
-    cudnn, cards = torch.backends.cudnn.enabled, [like.device] if like.is_cuda else []
-    torch.backends.cudnn.enabled = False
+def twice_differentiable() -> Iterator[None]:
+    """Gradients on, with kernels that have a second derivative."""
+    cudnn, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
     try:
-        with torch.random.fork_rng(cards), torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):
+        with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH), set_stance("force_eager"):
             yield
     finally:
         torch.backends.cudnn.enabled = cudnn

@@ -33,14 +33,20 @@ def is_relu(activation: Any) -> bool:
     return activation in (torch.relu, nn.functional.relu) or type(activation) is nn.ReLU
 
 
-def as_activation(activation: Any, like: Tensor) -> Activation:
-    """A function from tensors to tensors; a module moves to the dtype and device of ``like``."""
+def as_activation(activation: Any, W: Tensor) -> Activation:
+    """A function from tensors to tensors; a module moves to the dtype and device of ``W``."""
     if not callable(activation) or isinstance(activation, type):
         raise TypeError(
             "activation must be a function or a module, such as torch.tanh or nn.GELU(); "
             f"got {activation!r}"
         )
-    return activation.to(like) if isinstance(activation, nn.Module) else activation
+    if isinstance(activation, nn.Module):
+        activation.to(W.device).to(W.dtype)
+    with torch.no_grad(), torch.random.fork_rng([]):
+        out = activation(W.T[:2].clone())
+    if not isinstance(out, Tensor) or out.shape != (2, len(W)) or out.isnan().any():
+        raise ValueError("activation must map a tensor to one of the same shape, without NaN")
+    return activation
 
 
 def _fingerprint(activation: Activation) -> Tensor | None:
@@ -56,7 +62,7 @@ def _fingerprint(activation: Activation) -> Tensor | None:
 def follow(weights: Tensor, X: Tensor) -> Tensor:
     """The weights in the dtype of the inputs, which must have one that can hold them."""
     if not X.is_floating_point():
-        raise TypeError(f"X must be a floating-point tensor; got {X.dtype}")
+        raise TypeError(f"the input must be a floating-point tensor; got {X.dtype}")
     return cast(weights, X) if X.element_size() >= 4 else weights  # autocast narrows them itself
 
 

@@ -19,6 +19,7 @@ from ._state import (
     NetworkState,
     State,
     as_activation,
+    follow,
     is_relu,
     read_settings,
     write_settings,
@@ -106,11 +107,11 @@ class TiedAttention(ChannelAttention):
             self.expect(1, H.numel() // len(self.mean))
         if self.stored is not None or not self.power or H.shape[-1] != len(self.mean):
             return super().mix(H)
+        W0, Q = follow(self.W0, H), follow(self.Q, H)
         if torch.compiler.is_compiling():
-            F = self.activation(self.Q @ self.W0.T)
+            F = self.activation(Q @ W0.T)
             return H @ F.T @ F / F.numel()
-        rows = H.reshape(-1, H.shape[-1])
-        return _Streamed.apply(rows, self.W0, self.Q, self.activation).reshape(H.shape)
+        return _Streamed.apply(H.reshape(-1, H.shape[-1]), W0, Q, self.activation).reshape(H.shape)
 
     def update(self, features: Array) -> Self:
         raise TypeError(

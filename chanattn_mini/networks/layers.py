@@ -43,7 +43,7 @@ class ChannelAttention(AttentionState):
 
     def forward(self, H: Tensor) -> Tensor:
         """H A^p."""
-        return self.mix(H - self.mean if self.center else H)
+        return self.mix(H - follow(self.mean, H) if self.center else H)
 
     def mix(self, H: Tensor) -> Tensor:
         """H A^p, without the centring."""
@@ -51,7 +51,7 @@ class ChannelAttention(AttentionState):
             raise ValueError(f"H must have shape (..., {len(self.mean)}); got {tuple(H.shape)}")
         if self.power == 0:
             return H
-        B = self.stored
+        B = follow(self.stored, H)
         return H @ B.T @ B if len(B) < len(self.mean) else H @ B
 
     @property

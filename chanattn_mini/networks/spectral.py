@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from inspect import signature
 from typing import NamedTuple
 
 import numpy as np
@@ -251,8 +252,12 @@ def spectral_path(
     if lr is not None:
         as_real(lr, "lr")
     if not isinstance(model, ShallowNetwork):
-        if not callable(model):
-            raise TypeError(f"model must be a network or a kernel function; got {model!r}")
+        module = isinstance(model, nn.Module)
+        if not callable(model) or (module and len(signature(model.forward).parameters) == 1):  # type: ignore[attr-defined]
+            raise TypeError(
+                "model must be a network or a kernel function: one of this package's networks, "
+                f"or model(X, Y). Other modules have no closed form; got {type(model).__name__}"
+            )
         inputs = double(as_matrix(X, "X")).clone()
         targets = as_targets(y, "y", inputs)
         return _kernel_path(model, _all_rows(inputs, sharded), _all_rows(targets, sharded), lr)

@@ -183,3 +183,10 @@ def test_a_network_that_has_converged_gets_no_warning(data):
         first, second = (ca.train(net, X, y, steps=3000).train_loss for _ in range(2))
     assert_close(second[0], second[-1])
     assert first[-1] < first[0] / 2
+
+
+def test_a_compiled_module_gets_a_default_rate(data):
+    _, X, y = data
+    plain, net = (seeded(lambda: nn.Linear(4, 1), X) for _ in range(2))
+    found = ca.train(torch.compile(net, backend="aot_eager"), X, y, steps=3)
+    assert_close(found.train_loss, ca.train(plain, X, y, steps=3).train_loss)

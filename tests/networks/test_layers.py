@@ -108,6 +108,11 @@ def test_leading_dimensions_and_vmap(build, sphere):
     assert module(X[:0]).shape == (0, *expected.shape[1:])
 
 
+def test_the_answer_has_the_dtype_of_the_input(build, sphere):
+    module, X = build(), sphere(6, 4, 5)
+    assert_close(module(X.float()), module(X).float())
+
+
 def test_derivatives_equal_finite_differences(build, sphere):
     module, X = build(), sphere(3, 4, 5).requires_grad_()
     given = dict(module.named_parameters())
