@@ -50,10 +50,15 @@ def second_layer(features: Features, X: Tensor, y: Tensor, v: Tensor) -> Gradien
     return residual.square().sum(), grad_v, None
 
 
+def _cached(X: Tensor) -> int:
+    """Bytes of activations at a time. The more columns, the less the cache matters."""
+    return THIN * (1 + X.shape[1] // 64)
+
+
 def both_layers(W: Tensor, X: Tensor, y: Tensor, v: Tensor) -> Gradients:
     """For the ReLU networks, in blocks of rows whose activations never leave the cache."""
     (m, d), single = W.shape, v.shape[1] == 1
-    blocks = row_blocks(len(X), m * W.element_size(), X.device, THIN * (1 + d // 64))
+    blocks = row_blocks(len(X), m * W.element_size(), X.device, _cached(X))
     residual, grad_v, G = torch.empty_like(y), v.new_zeros(v.T.shape), W.new_zeros(d, m)
     space = W.new_empty(blocks[0].stop, m)
     for rows in blocks:
@@ -91,7 +96,8 @@ class Fused:
         return (read_out(self.features, self.X, self.v) - self.y).square().sum()
 
     def error(self, X: Tensor, y: Tensor) -> Tensor:
-        return (read_out(self.first_layer, X, self.v) - y.reshape(len(y), -1)).square().sum()
+        out = read_out(self.first_layer, X, self.v, _cached(X))
+        return (out - y.reshape(len(y), -1)).square().sum()
 
     def curvature(self) -> float:
         """The top eigenvalue of the loss's Hessian in ``a``, plus what mini-batches add to it."""

@@ -46,9 +46,9 @@ class _Streamed(torch.autograd.Function):
 
     @staticmethod
     def forward(H: Tensor, W0: Tensor, Q: Tensor, activation: Activation) -> Tensor:
-        out = torch.zeros_like(H)
-        for block in _blocks(W0, Q, activation, THIN if len(H) < 32 else PRODUCT):
-            out = torch.addmm(out, H @ block.T, block)
+        out, add = H.new_zeros(H.shape), Tensor.addmm_ if ordinary(H, W0) else Tensor.addmm
+        for block in _blocks(W0, Q, activation, min(PRODUCT, THIN * (1 + len(H) // 64))):
+            out = add(out, H @ block.T, block)
         return out
 
     @staticmethod
