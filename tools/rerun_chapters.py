@@ -23,6 +23,7 @@ from unittest import mock
 
 import numpy as np
 import torch
+from matplotlib.text import Text
 
 from chanattn_mini import plots
 
@@ -62,7 +63,7 @@ def summary(figure, alt: str, *_) -> str:
     """A figure's words and a digest of its numbers, which is far quicker than drawing it."""
     words, digest = [alt], hashlib.sha1()
     for artist in figure.findobj():
-        words += [artist.get_text()] if hasattr(artist, "get_text") else []
+        words += [artist.get_text()] if isinstance(artist, Text) else []
         for getter in ("get_xydata", "get_array", "get_offsets", "get_height"):
             values = getattr(artist, getter, lambda: None)()
             if values is not None:

@@ -28,7 +28,7 @@ def kernel_gap(
     """Paper A, Theorem 5.2: a real network's relative distance from eq. (4)'s predictor at T̂.
 
     The target has unit norm and no constant part, and N is the width. The controls are the
-    vanilla network, and labels 300 times as large. All reach ηT̂ with η near half of 1/λ_max.
+    vanilla network, and labels 300 times as large. All reach ηT̂ with η at most about 1/(2λ_max).
     """
     data, layer = Draws(seed, "gap", device=device), Draws(seed, "gap", width, device=device)
     f = interpolation_target(d, 3, norm=1.0, min_degree=1, seed=data.generator)
@@ -40,7 +40,8 @@ def kernel_gap(
     found = {"learnt": ideal @ truth / (truth @ truth)}
     for name, power, scale in (("attention", 1, 1), ("vanilla", 0, 1), ("loud", 1, 300)):
         top = float(path.eigenvalues[0]) ** ((1 + 2 * power) / 3)
-        steps = max(1, math.ceil(2 * LR * stop * top * (10 if scale > 1 else 1)))
+        care = 1 if scale == 1 else 10 * max(1, 4000 / width) ** 0.5  # W then lowers the limit
+        steps = max(1, math.ceil(2 * LR * stop * top * care))
         net = XCANetwork(W0.float(), Q, power=power)
         train(net, X, scale * y, steps=steps, lr=LR * stop / steps, record=[steps], progress=False)
         found[name] = (net(X_test) / scale - ideal).norm() / ideal.norm()

@@ -18,6 +18,7 @@ CELLS = {
     "regime": {"model": "attention"},
     "readings": {"reading": "centred"},
     "false_alarms": {"seed": 1},
+    "kernel_gap": {"seed": 1},
     "end_to_end": {"case": "2, 5", "n": 384},
     "worst_target": {"model": "attention"},
     "advantage": {"model": "attention"},
