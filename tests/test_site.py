@@ -93,15 +93,17 @@ def test_page(page, base, name):
         control.click(position={"x": control.bounding_box()["width"] - 3, "y": 8})
         assert len({first, second, picture.get_attribute("src")}) == 3
         assert page.url.endswith(f"{name}.html")
+    check_on_a_phone(page)
 
 
 def visit(page, base, name):
     """Open a page with its formulas typeset and every fold open."""
     page.goto(f"{base}book/{name}.html")
     expect(page.locator("article .math:not(:has(mjx-container))")).to_have_count(0)
-    page.evaluate("document.querySelectorAll('article details').forEach(fold => fold.open = true)")
+    page.evaluate(UNFOLD)
 
 
+UNFOLD = "document.querySelectorAll('article details').forEach(fold => fold.open = true)"
 CUT = """all => all.filter(box => [box, box.querySelector('mjx-container')].some(
     part => part.scrollWidth > part.clientWidth + 1)).map(box => box.textContent)"""
 TEXT_SIZE = """figure => {
@@ -114,9 +116,9 @@ AT_THE_FAR_END = """table => {
     return [label.left - frame.left, label.width / frame.width] }"""
 
 
-@pytest.mark.parametrize("name", PAGES)
-def test_page_reads_on_a_phone(page, base, name):
-    visit(page, base, name)
+def check_on_a_phone(page):
+    """No formula is cut, figures can be read, and a wide table says so and keeps its labels."""
+    page.evaluate(UNFOLD)
     assert not page.locator("article div.math").evaluate_all(CUT), "break these over lines"
     for figure in page.locator(".ca-figure:visible").all():
         if figure.evaluate(TEXT_SIZE) < 9:

@@ -32,11 +32,12 @@ def _label_alone(ax: Axes) -> None:
 
 
 def stack(figure: Figure) -> bool:
-    """Rearrange ``figure`` in place, unless it is a diagram or has too many panels."""
+    """Rearrange ``figure`` in place, unless it is one diagram or has too many panels."""
     places = {ax: place for ax in figure.axes if (place := ax.get_subplotspec())}
     grids = {place.get_gridspec() for place in places.values()}
     starts = sorted({place.num1 for place in places.values()})
-    diagram = any(ax.texts and not ax.axison for ax in places)  # its words must fit its boxes
+    # A diagram's words must still fit its boxes, so it may be stacked but never narrowed.
+    diagram = any(ax.texts and not ax.axison for ax in places) and len(starts) == 1
     if len(grids) != 1 or len(starts) > MOST_PANELS or diagram or not figure.get_layout_engine():
         return False
     (rows, columns), height = grids.pop().get_geometry(), figure.get_figheight()
@@ -61,10 +62,13 @@ def stack(figure: Figure) -> bool:
     for text in _texts(figure):
         text.set_fontsize(max(float(text.get_fontsize()), 8))
     figure.set_size_inches(WIDTH, height)
+    if any(ax.get_aspect() != "auto" for ax in places):  # maps and images settle only in rounds
+        for _ in range(3):
+            figure.draw_without_rendering()
     return True
 
 
 def fits(figure: Figure) -> bool:
-    """Whether nothing reaches over the sides of a figure that has been drawn."""
+    """Whether nothing reaches over the edges of a figure that has been drawn."""
     box = figure.get_tightbbox()
-    return box.x0 > -0.02 and box.x1 < figure.get_figwidth() + 0.02
+    return bool((box.min > -0.02).all() and (box.max < figure.get_size_inches() + 0.02).all())
