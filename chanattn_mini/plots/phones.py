@@ -70,5 +70,5 @@ def stack(figure: Figure) -> bool:
 
 def fits(figure: Figure) -> bool:
     """Whether nothing reaches over the edges of a figure that has been drawn."""
-    box = figure.get_tightbbox()
-    return bool((box.min > -0.02).all() and (box.max < figure.get_size_inches() + 0.02).all())
+    box, (width, height) = figure.get_tightbbox(), figure.get_size_inches()
+    return bool(max(-box.x0, -box.y0, box.x1 - width, box.y1 - height) < 0.02)
