@@ -82,8 +82,9 @@ def check_lowest(folder: Path) -> None:
     pins = [bound.replace(">=", "==") for bound in bounds]
     python, tools = create(folder), ("pytest", "hypothesis", "mpmath", "pandas")
     subprocess.run([python, "-m", "pip", "install", "--quiet", *pins, *tools], check=True)
-    # The site needs a browser, and a record's sixth digit may depend on the versions.
-    skipped = "--ignore=tests/test_site.py", "--ignore=tests/experiments/test_records.py"
+    # The book has its own requirements, and a record's sixth digit may depend on the versions.
+    files = "test_site.py", "test_rerun.py", "experiments/test_records.py"
+    skipped = [f"--ignore=tests/{file}" for file in files]
     subprocess.run([python, "-m", "pytest", *skipped], cwd=ROOT, check=True)
 
 
