@@ -105,16 +105,6 @@ def save(model: Model, path: PathLike) -> None:
         scratch.write_bytes(safetensors.numpy.save(arrays, metadata))
 
 
-def _upgrade(model: Model) -> None:
-    """Give a regressor of format 1 the attributes that it lacks."""
-    shape = model.weights_.shape[1:]
-    model.output_steps_ = [model.steps_] * int(np.prod(shape))
-    if type(model).__name__ == "XCARegressor":
-        model.kernel_ = model.landmarks_ = None
-    else:
-        model.intercept_ = np.zeros(shape)
-
-
 def load(path: PathLike) -> Model:
     """Read an estimator that `save` wrote, in this release or any earlier one.
 
@@ -134,7 +124,7 @@ def load(path: PathLike) -> Model:
         attribute, _, key = name.partition("/")
         setattr(model, attribute, getattr(model, attribute, {}) | {key: array} if key else array)
     if metadata["format_version"] == "1":
-        _upgrade(model)
+        model._upgrade()
     try:
         resolve_device(model.device)
     except ValueError:

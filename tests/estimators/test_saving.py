@@ -1,4 +1,5 @@
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +38,16 @@ def test_files_of_format_1_still_open(name):
     expected = json.loads((SAVED / "v1-predictions.json").read_text())
     found = ca.load(SAVED / f"v1-{name}.safetensors").predict(expected["X"])
     np.testing.assert_allclose(found, expected[name], atol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_models_pickled_by_the_first_release_predict_and_refit():
+    saved = pickle.loads((SAVED / "v1-pickled.pkl").read_bytes())
+    X = saved["X"]
+    for model, expected in zip(saved["models"], saved["predictions"]):
+        np.testing.assert_allclose(model.predict(X), expected, atol=1e-8)
+    for model in (*saved["models"], saved["unfitted"]):
+        assert model.set_params(random_state=0).fit(X, X[:, 0]).score(X, X[:, 0]) > 0.3
 
 
 @pytest.fixture
