@@ -40,7 +40,7 @@ def unit_rows(X: np.ndarray) -> bool:
     return X.shape[1] > 1 and bool((abs(np.hypot.reduce(X, axis=1) - 1) <= UNIT_TOLERANCE).all())
 
 
-def _warn_of_fill_values(name: str, table: np.ndarray) -> None:
+def warn_of_fill_values(name: str, table: np.ndarray) -> None:
     """A few huge entries, or one far value many times, set a column's scale and drown the rest."""
     if len(table) < 20:
         return
@@ -191,7 +191,7 @@ class SphereRegressor(MultiOutputMixin, RegressorMixin, SphereEstimator):
             if w.min() < 0 or not w.any():
                 raise ValueError("sample_weight must not be negative, nor all its weights zero")
         for name, table in (("X", X), ("y", y.reshape(len(y), -1))):
-            _warn_of_fill_values(name, table[w > 0])
+            warn_of_fill_values(name, table[w > 0])
         return X, y, w
 
     def _rows(self, points: Tensor, y: np.ndarray, w: np.ndarray) -> Rows:

@@ -18,7 +18,7 @@ from .._core.progress import track
 from ..networks._forward import relu_features
 from ..theory.kernels import relu_kernel
 from ..theory.sphere import sample_weights
-from .base import RandomState, SphereEstimator, plain, untensor
+from .base import RandomState, SphereEstimator, plain, untensor, warn_of_fill_values
 from .labels import encode, refuse_gaps, unlabelled
 from .softmax import distances, inverse_temperatures, most_confident, softmax_units, spread
 
@@ -124,6 +124,8 @@ class XCAClassifier(ClassifierMixin, SphereEstimator):
             raise ValueError("all rows are the same, so nothing can tell the classes apart")
         if not (_is_table(self.input_scale_) if self.lift == "auto" else self.lift):
             self.input_scale_, self.lifted_ = np.ones(X.shape[1]), False
+        for name, part in zip("XQ", parts if self.lifted_ else ()):
+            warn_of_fill_values(name, part)
 
         codes = np.append(codes, np.full(0 if Q is None else len(Q), -1))
         if self.width is None:

@@ -26,6 +26,8 @@ def refuse_gaps(y: Any) -> None:
 
 def encode(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The classes, and each row's index among them, or −1."""
+    if y.dtype.kind == "u" and (top := np.iinfo(y.dtype).max) in y and top - 1 not in y:
+        raise ValueError(f"y holds {top}, which is what -1 becomes in {y.dtype}; use a signed type")
     known = ~unlabelled(y)
     if y.dtype.kind in "ifO" and known.any() and (y[known] == 1).all():
         known[:] = True  # the usual two classes, −1 and +1

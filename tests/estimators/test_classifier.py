@@ -157,6 +157,7 @@ def test_a_width_fits_what_the_exact_model_refuses():
         (pd.Series([*WORDS, *[None] * 490], dtype="string"), "mark an unlabelled row with -1"),
         (np.array(["a", 2] * 250, object), "all text or all numbers"),
         (y + 0.5, "continuous"),
+        (FEW.astype(np.uint8), "what -1 becomes in uint8"),
     ],
 )
 def test_bad_labels_are_named_and_lose_nothing(labels, message):
@@ -165,6 +166,13 @@ def test_bad_labels_are_named_and_lose_nothing(labels, message):
     with pytest.raises(ValueError, match=message):
         model.fit(X, labels)
     np.testing.assert_array_equal(model.predict(X), before)
+
+
+def test_a_fill_value_is_pointed_out():
+    filled = X.copy()
+    filled[7, 20] = -999_999
+    with pytest.warns(UserWarning, match="column 20 of Q holds -999999"):
+        ca.XCAClassifier().fit(X[:10], y[:10], Q=filled)
 
 
 def test_other_bad_input():
