@@ -48,6 +48,7 @@ class XCAClassifier(ClassifierMixin, SphereEstimator):
     vanilla ReLU network, with a frozen first layer and a ridge. Both are then refitted, with the
     most confident guesses as further labels. Attention counts for less as labels grow plentiful,
     and for nothing without unlabelled rows. Nothing is validated, so one label a class is enough.
+    Attention starts from classes of similar size, and can do harm if one is very rare.
 
     Args:
         width: The number of units in each branch. ``None`` is an infinitely wide ReLU branch and
