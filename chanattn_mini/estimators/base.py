@@ -156,7 +156,7 @@ class SphereRegressor(MultiOutputMixin, RegressorMixin, SphereEstimator):
 
     def _upgrade(self) -> None:
         """Give a model from the first release the settings and attributes that it lacks."""
-        state = vars(self)
+        state = self.__dict__
         for name, argument in signature(type(self)).parameters.items():
             if argument.default is not argument.empty and not hasattr(self, name):
                 state[name] = argument.default

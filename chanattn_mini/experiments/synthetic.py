@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..networks.modules import XCANetwork
+from .._core.devices import double
+from ..networks._forward import exact_twin
+from ..networks.modules import VanillaNetwork, XCANetwork
 from ..networks.spectral import log_steps, spectral_path
 from ..networks.training import train
 from ..theory.spectra import relu_eigenvalues
 from .common import Draws, attention_power, rule_steps
-from .runner import study
+from .runner import kept, study
 
 LATE_STEPS = log_steps(1e9)
 
@@ -44,6 +46,14 @@ def early_steps(steps: int) -> list[int]:
     return [t for t in marks if t < steps] + [steps]
 
 
+@kept
+def _networks(seed: int, m: int, N: int, d: int, device: torch.device) -> tuple[XCANetwork, ...]:
+    """A seed's attention network in float64 and in float32. All n together repay storing A."""
+    exact = XCANetwork(*map(double, first_layer(seed, m, N, d, device)))
+    exact.attention.expect(10, 1000)
+    return exact, exact_twin(exact).float().to(device)
+
+
 @study(
     paper={
         "seed": range(10),
@@ -73,9 +83,12 @@ def synthetic(
 ) -> dict[str, Any]:
     """Paper A, §E.1: both layers trained, and later steps from the closed form."""
     X, y, X_test, f_test = linear_task(seed, n, d, noise, device)
-    (W0, Q), power = first_layer(seed, width, N, d, device), attention_power(model)
-    net = XCANetwork(W0, Q, power=power)
-    path = spectral_path(net, X, y, lr=lr)
+    W0, power = first_layer(seed, width, N, d, device)[0], attention_power(model)
+    exact = net = VanillaNetwork(W0)
+    if power:
+        exact, single = _networks(seed, width, N, d, device)
+        net.attention = single.attention
+    path = spectral_path(exact, X, y, lr=lr)
     norm = float(d * relu_eigenvalues(d, 1)[1] ** (1 + 2 * power)) ** -0.5
     rules = rule_steps(path, noise, norm)
     *frozen, at_end, printed, aware = path.loss(
