@@ -188,7 +188,7 @@ def run_of(steps: int, lr: float, work: str, repeats: int) -> Case:
 
 
 CASES = {
-    "step": run_of(500, 1.0, "500 both-layer steps", 1),
+    "step": run_of(500, 1.0, "500 both-layer steps", 2),
     "short": run_of(50, 1.0, "50 both-layer steps", 2),
     "whole": run_of(500, 100.0, "500 steps at η = 100", 1),
     "optimiser": Case(

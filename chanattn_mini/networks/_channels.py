@@ -90,7 +90,7 @@ def exact_square(layer: Any, products: int, outputs: int) -> Callable[[Tensor], 
     m, lanes = len(A), torch.get_num_threads()
     rest = A[m - m % lanes :]
     shares = A[: m - len(rest)].reshape(lanes, -1, m)  # one unbroken stretch of memory per thread
-    bands = [shares[:, rows] for rows in row_blocks(m // lanes, A[0].nbytes, A.device, THIN // 4)]
+    bands = [shares[:, rows] for rows in row_blocks(m // lanes, A[0].nbytes, A.device, THIN // 2)]
 
     def square(g: Tensor) -> Tensor:
         """A band B of rows adds Bᵀ (B g) while it is still in the cache."""

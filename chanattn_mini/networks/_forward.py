@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial, wraps
 from typing import Any
 
@@ -12,7 +13,7 @@ from .._core.checks import UNIT_TOLERANCE, Array, as_points, as_tensor
 from .._core.devices import cast, double, full_precision
 from .._core.memory import row_blocks
 from ..theory.harmonics import harmonic_sum
-from ._modes import hooked, ordinary, outside_training
+from ._modes import exact_already, hooked, ordinary, outside_training
 from ._state import is_relu
 from ._tied import TiedAttention
 from .layers import ChannelAttention, HarmonicFeatures
@@ -28,9 +29,9 @@ def relu_features(X: Tensor, W: Tensor) -> Tensor:
 def read_out(features: Features, X: Tensor, weights: Tensor, cap: int = 2**23) -> Tensor:
     """``features(X) @ weights``, without holding the features of all rows at once."""
     blocks = row_blocks(len(X), len(weights) * weights.element_size(), X.device, cap)
-    first = features(cast(X[blocks[0]] if blocks else X, weights)) @ weights
     if len(blocks) <= 1:
-        return first
+        return features(cast(X, weights)) @ weights
+    first = features(cast(X[blocks[0]], weights)) @ weights
     out = first.new_empty(len(X), *first.shape[1:])  # pieces kept apart would fragment the heap
     out[blocks[0]] = first
     for rows in blocks[1:]:
@@ -51,7 +52,8 @@ def times(layer: Any, v: Tensor) -> Tensor:
     """A v, where ``v`` has shape (m, k). Autocast stays out: A's entries underflow in float16."""
     if not is_matrix(layer):
         raise TypeError(f"the attention layer is not a matrix: {layer!r}")
-    with torch.autocast(v.device.type, enabled=False):
+    kind = v.device.type
+    with torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext():
         return layer.weight.T @ v if type(layer) is nn.Linear else layer.forward(v.T).T
 
 
@@ -85,15 +87,15 @@ def predicts(equation: Callable[[Any, Tensor], Tensor]) -> Callable[[Any, Array]
     """Make a ``forward`` from its equation. It takes arrays too, and answers in their dtype."""
 
     def evaluate(net: Any, X: Tensor) -> Tensor:
-        layer = net.attention
-        if not is_matrix(layer) or hooked(layer):
+        if not is_matrix(net.layer) or hooked(net.layer):
             return equation(net, X)
-        v = net.mixed_weights()
-        if ordinary(X, v) and inherited(net, "features"):
-            out = read_out(fast_features(net) or net.features, X.reshape(-1, X.shape[-1]), v)
-            return out.reshape(X.shape[:-1] + net.a.shape[1:])
-        out = net.features(X) @ v
-        return out if net.a.ndim == 2 else out[..., 0]
+        v = net.mixed_weights() if net.a.ndim == 2 else net.mixed_weights().squeeze(1)
+        if not (X.ndim > 1 and ordinary(X, v) and inherited(net, "features")):
+            return net.features(X) @ v
+        features, rows = fast_features(net) or net.features, X.flatten(0, -2)
+        # Autograd keeps the features of every row, so blocks would save nothing there.
+        out = features(rows) @ v if v.requires_grad else read_out(features, rows, v)
+        return out if X.ndim == 2 else out.unflatten(0, X.shape[:-1])
 
     @wraps(equation)
     def forward(net: Any, X: Array) -> Tensor:
@@ -103,11 +105,10 @@ def predicts(equation: Callable[[Any, Tensor], Tensor]) -> Callable[[Any, Array]
             d = (net.Q if harmonic else net.W).shape[1]
             if given.shape[-1:] != (d,):
                 raise ValueError(f"X has shape {tuple(given.shape)}, but d = {d} columns here")
-        if torch.compiler.is_compiling():
-            return cast(evaluate(net, cast(given, net.a)), given)
         if harmonic and ordinary(given) and given.is_cpu and given.element_size() >= 4:
             _check_lengths(given)
-        with full_precision():
+        as_it_is = torch.compiler.is_compiling() or exact_already()
+        with nullcontext() if as_it_is else full_precision():
             return cast(evaluate(net, cast(given, net.a)), given)
 
     return forward

@@ -41,6 +41,14 @@ def hooked(module: nn.Module) -> bool:
     return "forward" in module.__dict__
 
 
+def exact_already() -> bool:
+    """Whether float32 products are exact. PyTorch raises if a newer switch says otherwise."""
+    try:
+        return torch.get_float32_matmul_precision() == "highest"
+    except RuntimeError:
+        return False
+
+
 @contextmanager
 def exact_products(like: Tensor) -> Iterator[None]:
     """No TF32 and no autocast, on the device of ``like``."""

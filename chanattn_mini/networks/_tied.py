@@ -103,10 +103,10 @@ class TiedAttention(ChannelAttention):
         return self.mix(H)
 
     def mix(self, H: Tensor) -> Tensor:
-        if self.stored is None and self.power and ordinary(self.W0):
-            self.expect(1, H.numel() // len(self.mean))
         if self.stored is not None or not self.power or H.shape[-1] != len(self.mean):
             return super().mix(H)
+        if ordinary(self.W0):
+            self.expect(1, H.numel() // len(self.mean))  # for the next product
         W0, Q = follow(self.W0, H), follow(self.Q, H)
         if torch.compiler.is_compiling():
             F = self.activation(Q @ W0.T)
@@ -182,6 +182,18 @@ def _same(x: Tensor, y: Tensor) -> bool:
     return x.device == y.device and x.dtype == y.dtype and (x.is_meta or x.equal(y))
 
 
+def _stamp(*tensors: Tensor) -> list[Any]:
+    """What changes when one of them does, and costs less than comparing them all.
+
+    An edit through ``.data`` leaves the version alone. On the CPU, the sum of one column sees such
+    an edit of any whole row; on a GPU, it would make the host wait in every forward pass.
+    """
+    if any(tensor.is_inference() or tensor.is_meta for tensor in tensors):
+        return []
+    sums = [float(tensor.select(-1, 0).sum()) for tensor in tensors[:2] if tensor.is_cpu]
+    return [*sums, *((tensor.data_ptr(), tensor._version) for tensor in tensors)]
+
+
 class TiedToSample(NetworkState):
     """Keeps a `TiedAttention` in step with the network, unless another layer was assigned."""
 
@@ -189,7 +201,7 @@ class TiedToSample(NetworkState):
     Q: Tensor
     power: float
     center: bool
-    _seen: tuple[tuple[int, int], ...] = ()
+    _seen: list[Any] | None = None
 
     def build_attention(self, **changes: Any) -> None:
         """Build A with these settings changed. If that fails, nothing has changed."""
@@ -211,9 +223,7 @@ class TiedToSample(NetworkState):
             torch._assert_async(same, "Q or W0 changed in place: read net.attention once, eagerly")
             return layer
         W0, Q, *copies = map(unwrapped, (self.W0, self.Q, layer.W0, layer.Q))
-        # Comparing values makes the host wait for a GPU, so there, ask first whether any was set.
-        watched = () if Q.is_cpu or Q.is_inference() else (W0, Q, *copies)
-        seen = tuple((tensor.data_ptr(), tensor._version) for tensor in watched)
+        seen = _stamp(W0, Q, *copies)
         if (seen and seen == self._seen) or all(map(_same, (W0, Q), copies)):
             self._seen = seen
             return layer

@@ -47,12 +47,12 @@ class ChannelAttention(AttentionState):
 
     def mix(self, H: Tensor) -> Tensor:
         """H A^p, without the centring."""
-        if H.shape[-1] != len(self.mean):
-            raise ValueError(f"H must have shape (..., {len(self.mean)}); got {tuple(H.shape)}")
+        if H.shape[-1] != (m := len(self.mean)):
+            raise ValueError(f"H must have shape (..., {m}); got {tuple(H.shape)}")
         if self.power == 0:
             return H
         B = follow(self.stored, H)
-        return H @ B.T @ B if len(B) < len(self.mean) else H @ B
+        return H @ B.T @ B if len(B) < m else H @ B
 
     @property
     def matrix(self) -> Tensor:

@@ -249,3 +249,18 @@ def test_an_interrupted_write_keeps_the_old_file(tmp_path):
 def test_a_missing_extra_says_what_to_install():
     with pytest.raises(ImportError, match=r"pip install absent.*\[data\]"):
         import_extra("absent.module", "data")
+
+
+def test_forward_sees_each_of_the_newer_switches():
+    if not hasattr(torch.backends, "fp32_precision"):
+        pytest.skip("this torch has the older switch only")
+    script = """
+import torch
+from chanattn_mini.networks._modes import exact_already
+for owner in (torch.backends, torch.backends.cuda.matmul, torch.backends.mkldnn.matmul):
+    assert exact_already()
+    owner.fp32_precision = "tf32"
+    assert not exact_already()
+    owner.fp32_precision = "none"
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
