@@ -20,7 +20,7 @@ from ._forward import Features, times
 from ._problem import Problem
 from ._tied import TiedAttention
 
-FIRST_RANK, PROBES = 96, 32
+FIRST_RANK, PROBES = 64, 32
 ROUNDINGS = 64  # the bound that is accepted, in units of the dtype's ε
 SAFETY = 4  # 32 probes fall this far below a trace with probability under 1e-5
 

@@ -56,23 +56,27 @@ def _cached(X: Tensor) -> int:
 
 
 def both_layers(W: Tensor, X: Tensor, y: Tensor, v: Tensor) -> Gradients:
-    """For the ReLU networks, in blocks of rows whose activations never leave the cache."""
+    """For the ReLU networks, in blocks of rows whose activations never leave the cache.
+
+    With one output, W's gradient comes without its factor v, which the update applies in passing.
+    """
     (m, d), single = W.shape, v.shape[1] == 1
     blocks = row_blocks(len(X), m * W.element_size(), X.device, _cached(X))
-    residual, grad_v, G = torch.empty_like(y), v.new_zeros(v.T.shape), W.new_zeros(d, m)
+    residual, grad_v, G = torch.empty_like(y), v.new_zeros(v.T.shape), W.new_empty(d, m)
     space = W.new_empty(blocks[0].stop, m)
     for rows in blocks:
         x = X[rows]
         H = torch.mm(x, W.T, out=space[: len(x)]).relu_()
         r = torch.addmm(y[rows], H, v, beta=-1, out=residual[rows])
+        earlier = int(rows.start > 0)  # at 0, what G held is ignored
         if single:
-            G.addmm_((x * r).T, H.sign_())
+            G.addmm_((x * r).T, H.sign_(), beta=earlier)
         else:
             grad_v.addmm_(r.T, H)
-            G.addmm_(x.T, H.sign_().mul_(r @ v.T))
+            G.addmm_(x.T, H.sign_().mul_(r @ v.T), beta=earlier)
     if single:  # σ(w·x) = 1{w·x > 0} w·x, so v's gradient needs no pass of its own
-        grad_v = (G * W.T).sum(0, keepdim=True)
-        G *= v.T
+        spare = space.view(-1)[: d * m].view(d, m) if len(space) >= d else None
+        grad_v = torch.mul(G, W.T, out=spare).sum(0, keepdim=True)
     return residual.square().sum(), grad_v.T, G.T
 
 
@@ -122,7 +126,8 @@ class Fused:
         else:
             loss, grad_v, grad_W = both_layers(self.W, X, y, self.v)
         if self.W is not None and grad_W is not None:
-            self.W.sub_(sum_shards(grad_W.T, sharded).T, alpha=rate)  # eq. (11)
+            factor = self.v if self.v.shape[1] == 1 else self.v.new_ones(())
+            self.W.addcmul_(sum_shards(grad_W.T, sharded).T, factor, value=-rate)  # eq. (11)
         if self.net.a.requires_grad:
             grad_v = sum_shards(grad_v, sharded)
             self.v.sub_(self.square(grad_v), alpha=rate / self.m)
