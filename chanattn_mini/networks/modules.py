@@ -8,12 +8,10 @@ from torch import Tensor, nn
 from .._core.checks import Array, as_count, as_matrix, as_points, as_tensor
 from .._core.devices import cast, double
 from .._core.memory import require
-from ._forward import exact_twin, predicts, read_out, relu_features, times
+from ._forward import exact_twin, predicts, times
 from ._state import Activation, NetworkState, as_activation, follow
 from ._tied import TiedToSample
 from .layers import HarmonicFeatures
-
-__all__ = ["read_out", "relu_features"]
 
 
 def _second_layer(first: Tensor, outputs: int | None) -> nn.Parameter:
