@@ -80,10 +80,13 @@ def typeset(app: Any, tree: nodes.document) -> None:
 
 
 def hide_private(app: Any, domain: str, kind: str, content: Any) -> None:
-    """Leave the arguments that start with an underscore out of a signature."""
+    """Leave the arguments that start with an underscore out of a signature, and name ReLU."""
     for parameter in list(content.parent.findall(addnodes.desc_parameter)):
         if parameter.astext().startswith("_"):
             parameter.parent.remove(parameter)
+        for text in list(parameter.findall(nodes.Text)):
+            if text.startswith("<built-in method relu"):
+                text.parent.replace(text, nodes.Text("torch.relu"))
 
 
 def equip_search(app: Any, page: str, template: str, context: Any, tree: Any) -> None:

@@ -24,10 +24,10 @@ CLOSING = """\
 | Verdict | Meaning |
 |---|---|
 | holds | The run meets the criterion. |
-| holds under a condition | It does so in the stated circumstances. |
+| conditional | It does so in the stated circumstances. |
 | not reproduced | Our run does not meet it. That refutes no theorem: they are asymptotic upper \
 bounds with hidden constants. |
-| incorrect as stated | A formula shows that the statement is false. |
+| incorrect | A formula shows that the statement, as printed, is false. |
 | out of reach | The sizes that a theorem asks for are beyond any practical run. |
 | yes, no | The answer to a question that neither paper raises. |
 
@@ -37,7 +37,8 @@ criterion, and the project's tests fail if it passes. Statements that a formula 
 The criteria are not blind. We knew the theory and the results of pilot runs, and chose some
 controls after their [recorded run](studies.md). Where a limit changed after its run, the entry
 says so. A ± is a 95% interval for the mean over seeds, and "reliably" means that the interval of a
-paired difference excludes zero.
+paired difference excludes zero. Symbols are as in [Notation and errata](notation.md), equation
+numbers are the papers' own, and a DiT is the diffusion transformer that draws $Q$.
 """
 
 

@@ -41,9 +41,10 @@ class Record(dict[str, Any]):
     @property
     def label(self) -> str:
         """What to print on a figure of this record."""
-        seeds = len(self["grid"].get("seed", ()))
+        count = len(self["grid"].get("seed", ()))
+        seeds = "1 seed" if count == 1 else f"{count} seeds"
         kind = "Recorded" if self.recorded else "Live"
-        return f"{kind} run of '{self['study']}', {self['scale']} scale, {seeds} seeds"
+        return f"{kind} run of '{self['study']}', {self['scale']} scale, {seeds}"
 
 
 def write_json(data: dict[str, Any], path: PathLike) -> None:

@@ -88,8 +88,8 @@ class XCANetwork(TiedToSample, VanillaNetwork):
     """Paper A's eq. (1): f(x) = σ(W x)ᵀ A a / √m, with A = FᵀF/(N m) and F = σ(Q W(0)ᵀ).
 
     Training leaves A fixed. ``attention`` is the `ChannelAttention` of F, and follows any change
-    that you make to ``W0``, ``Q``, ``power``, ``center`` or ``activation``. The state dict holds
-    those in the place of A.
+    that you make to ``W0``, ``Q``, ``power``, ``center`` or ``activation``; as with autograd, an
+    edit through ``.data`` may escape it. The state dict holds those in the place of A.
 
     Args:
         W0: The first layer at the start, shape (m, d).

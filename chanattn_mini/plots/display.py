@@ -37,7 +37,8 @@ def _caption(note: str) -> str:
 def _for_phones(figure: Figure, dpi: int) -> str:
     """A second, narrow picture, which only the book's build takes the time to draw."""
     if os.environ.get("CHANATTN_STATIC") and stack(narrow := copy.deepcopy(figure)):
-        picture = _png(narrow, dpi * 5 // 4)
+        narrow.set_dpi(dpi := dpi * 5 // 4)  # text's width varies with it, and `fits` measures that
+        picture = _png(narrow, dpi)
         if fits(narrow):
             about = f'media="(max-width: 700px)" data-text="{finest(narrow):.4f}"'
             return f'<source {about} srcset="{picture}">'

@@ -8,7 +8,6 @@ from matplotlib.figure import Figure
 from matplotlib.text import Text
 
 WIDTH = 4.0  # inches. Shown 340 px wide, text of 8 points is 9.4 px high.
-DPI = 187  # as `show` draws it. Text's width varies with this, and `fits` must measure the same.
 MOST_PANELS = 6
 
 
@@ -62,7 +61,7 @@ def stack(figure: Figure) -> bool:
             ax.title.set_text("\n".join(textwrap.fill(line, 44) for line in title.split("\n")))
     for text in _texts(figure):
         text.set_fontsize(max(float(text.get_fontsize()), 8))
-    figure.set(size_inches=(WIDTH, height), dpi=DPI)
+    figure.set_size_inches(WIDTH, height)
     if any(ax.get_aspect() != "auto" for ax in places):  # maps and images settle only in rounds
         for _ in range(3):
             figure.draw_without_rendering()
