@@ -192,7 +192,7 @@ CASES = {
     "short": run_of(50, 1.0, "50 both-layer steps", 2),
     "whole": run_of(500, 100.0, "500 steps at η = 100", 1),
     "optimiser": Case(
-        "A step of `torch.optim.SGD`",
+        "An optimiser's step",
         "three lines by hand",
         partial(optimiser_steps, False),
         partial(optimiser_steps, True),

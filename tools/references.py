@@ -85,8 +85,7 @@ def hide_private(app: Any, domain: str, kind: str, content: Any) -> None:
         if parameter.astext().startswith("_"):
             parameter.parent.remove(parameter)
         for text in list(parameter.findall(nodes.Text)):
-            if text.startswith("<built-in method relu"):
-                text.parent.replace(text, nodes.Text("torch.relu"))
+            text.parent.replace(text, nodes.Text(re.sub("<.* relu .*>", "torch.relu", text)))
 
 
 def equip_search(app: Any, page: str, template: str, context: Any, tree: Any) -> None:
