@@ -91,6 +91,22 @@ def autograd_run(steps: int, lr: float = 1.0) -> Call:
     return lambda: descend(*by_hand(W0, Q), X, y, steps, lr)(X_test).detach()
 
 
+def vanilla_run(peer: bool) -> Call:
+    (X, y, X_test, _), (W0, _) = task(1000, 50), layer(10_000)
+
+    def ours() -> Tensor:
+        net = ca.VanillaNetwork(W0)
+        ca.train(net, X, y, steps=500, lr=1.0, progress=False)
+        return net(X_test).detach()
+
+    def autograd() -> Tensor:
+        W, a = W0.clone().requires_grad_(), W0.new_zeros(len(W0), requires_grad=True)
+        f = descend(lambda x: torch.relu(x @ W.T) @ a / len(W) ** 0.5, [W, a], X, y, 500, 1.0)
+        return f(X_test).detach()
+
+    return autograd if peer else ours
+
+
 def optimiser_steps(peer: bool) -> Call:
     (X, y, X_test, _), (W0, Q) = task(64, 50), layer(2000)
     net = ca.XCANetwork(W0, Q)
@@ -191,6 +207,14 @@ CASES = {
     "step": run_of(500, 1.0, "500 both-layer steps", 2),
     "short": run_of(50, 1.0, "50 both-layer steps", 2),
     "whole": run_of(500, 100.0, "500 steps at η = 100", 1),
+    "vanilla": Case(
+        "500 steps without attention",
+        "autograd",
+        partial(vanilla_run, False),
+        partial(vanilla_run, True),
+        1e-4,
+        1,
+    ),
     "optimiser": Case(
         "An optimiser's step",
         "three lines by hand",

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from .._core.devices import double
 from ..networks._forward import exact_twin
@@ -47,11 +47,13 @@ def early_steps(steps: int) -> list[int]:
 
 
 @kept
-def _networks(seed: int, m: int, N: int, d: int, device: torch.device) -> tuple[XCANetwork, ...]:
-    """A seed's attention network in float64 and in float32. All n together repay storing A."""
+def _attention(
+    seed: int, m: int, N: int, d: int, device: torch.device
+) -> tuple[XCANetwork, nn.Module]:
+    """A seed's network in float64, and its A in float32. All n together repay storing A."""
     exact = XCANetwork(*map(double, first_layer(seed, m, N, d, device)))
     exact.attention.expect(10, 1000)
-    return exact, exact_twin(exact).float().to(device)
+    return exact, exact_twin(exact).attention.float().to(device)
 
 
 @study(
@@ -86,8 +88,7 @@ def synthetic(
     W0, power = first_layer(seed, width, N, d, device)[0], attention_power(model)
     exact = net = VanillaNetwork(W0)
     if power:
-        exact, single = _networks(seed, width, N, d, device)
-        net.attention = single.attention
+        exact, net.attention = _attention(seed, width, N, d, device)
     path = spectral_path(exact, X, y, lr=lr)
     norm = float(d * relu_eigenvalues(d, 1)[1] ** (1 + 2 * power)) ** -0.5
     rules = rule_steps(path, noise, norm)

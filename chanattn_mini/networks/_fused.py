@@ -17,12 +17,13 @@ from .._core.linalg import top_eigenvalue
 from .._core.memory import THIN, budget, row_blocks
 from ._channels import Channels, exact_square, top_channels
 from ._forward import Features, fast_features, inherited, is_matrix, read_out, relu_features, times
+from ._lazy import Lazy, may_wait
 from ._modes import hooked
 from ._problem import Problem
 from .modules import HarmonicNetwork, VanillaNetwork, XCANetwork
 
 T = TypeVar("T")
-Gradients = tuple[Tensor, Tensor, Tensor | None]  # of ½ Σ (f − y)²: twice it, then in v and in W
+_AS_GIVEN: Features = nn.Identity().forward
 
 
 def fusable(problem: Problem) -> bool:
@@ -40,14 +41,14 @@ def fusable(problem: Problem) -> bool:
     )
 
 
-def second_layer(features: Features, X: Tensor, y: Tensor, v: Tensor) -> Gradients:
-    """For a frozen first layer."""
+def second_layer(features: Features, X: Tensor, y: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+    """The residual f − y, and the gradient of ½ Σ (f − y)² in v."""
     residual, grad_v = torch.empty_like(y), v.new_zeros(v.shape)
     for rows in row_blocks(len(X), len(v) * v.element_size(), X.device, 4 * THIN):
         H = features(X[rows])
         residual[rows] = H @ v - y[rows]
         grad_v.addmm_(H.T, residual[rows])
-    return residual.square().sum(), grad_v, None
+    return residual, grad_v
 
 
 def _cached(X: Tensor) -> int:
@@ -55,11 +56,8 @@ def _cached(X: Tensor) -> int:
     return THIN * (1 + X.shape[1] // 64)
 
 
-def both_layers(W: Tensor, X: Tensor, y: Tensor, v: Tensor) -> Gradients:
-    """For the ReLU networks, in blocks of rows whose activations never leave the cache.
-
-    With one output, W's gradient comes without its factor v, which the update applies in passing.
-    """
+def both_layers(W: Tensor, X: Tensor, y: Tensor, v: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The same and the gradient in W, in blocks of rows whose ReLUs never leave the cache."""
     (m, d), single = W.shape, v.shape[1] == 1
     blocks = row_blocks(len(X), m * W.element_size(), X.device, _cached(X))
     residual, grad_v, G = torch.empty_like(y), v.new_zeros(v.T.shape), W.new_empty(d, m)
@@ -75,9 +73,9 @@ def both_layers(W: Tensor, X: Tensor, y: Tensor, v: Tensor) -> Gradients:
             grad_v.addmm_(r.T, H)
             G.addmm_(x.T, H.sign_().mul_(r @ v.T), beta=earlier)
     if single:  # σ(w·x) = 1{w·x > 0} w·x, so v's gradient needs no pass of its own
-        spare = space.view(-1)[: d * m].view(d, m) if len(space) >= d else None
-        grad_v = torch.mul(G, W.T, out=spare).sum(0, keepdim=True)
-    return residual.square().sum(), grad_v.T, G.T
+        grad_v = (G * W.T).sum(0, keepdim=True)
+        G *= v.T
+    return residual, grad_v.T, G.T
 
 
 class Fused:
@@ -88,13 +86,14 @@ class Fused:
         self.problem, self.net, self.layer, self.m = problem, net, net.attention, len(net.a)
         self.X, self.y = problem.X, problem.y.reshape(len(problem.y), -1)
         self.W: Tensor | None = None
+        self.lazy: Lazy | None = None
         self.first_layer: Features = fast_features(net) or net.features
         if any(p is not net.a for p in problem.trained):  # work on a copy, stored by columns
             self.W = net.W.new_empty(net.W.T.shape).T.copy_(net.W)
             self.first_layer = partial(relu_features, W=self.W)
         self.features = self.first_layer
         if self.W is None and self.X[:, 0].nbytes * self.m <= budget(self.X.device) / 4:
-            self.X, self.features = self.first_layer(self.X), nn.Identity().forward  # computed once
+            self.X, self.features = self.first_layer(self.X), _AS_GIVEN  # computed once
 
     def train_error(self) -> Tensor:
         return (read_out(self.features, self.X, self.v) - self.y).square().sum()
@@ -122,17 +121,19 @@ class Fused:
         X, y, sharded = self.X[rows], self.y[rows], self.problem.sharded
         rate /= self.problem.per_step
         if self.W is None:
-            loss, grad_v, grad_W = second_layer(self.features, X, y, self.v)
+            residual, grad_v = second_layer(self.features, X, y, self.v)
+        elif self.lazy:
+            residual, grad_v = second_layer(_AS_GIVEN, self.lazy.H, y, self.v)
+            if not self.lazy.defer(residual, rate * self.v):
+                self.lazy = None
         else:
-            loss, grad_v, grad_W = both_layers(self.W, X, y, self.v)
-        if self.W is not None and grad_W is not None:
-            factor = self.v if self.v.shape[1] == 1 else self.v.new_ones(())
-            self.W.addcmul_(sum_shards(grad_W.T, sharded).T, factor, value=-rate)  # eq. (11)
+            residual, grad_v, grad_W = both_layers(self.W, X, y, self.v)
+            self.W.sub_(sum_shards(grad_W.T, sharded).T, alpha=rate)  # eq. (11)
         if self.net.a.requires_grad:
             grad_v = sum_shards(grad_v, sharded)
             self.v.sub_(self.square(grad_v), alpha=rate / self.m)
             self.owed.add_(grad_v, alpha=rate)
-        return loss
+        return residual.square().sum()
 
     def run(self, loop: Callable[[], T], steps: int, rate: float) -> T:
         """Use the top channels of A where they are enough, and otherwise all of it."""
@@ -140,25 +141,30 @@ class Fused:
         if self.net.a.requires_grad and not self.problem.sharded:
             channels = top_channels(self.layer, self.first_layer, self.problem, steps, rate)
         if channels is not None:
-            result, moved = self._run(loop, channels.square)
+            result, moved = self._run(loop, channels.square, steps)
             if result is None or self._held(channels, moved):
                 return result
             self.restore()
         products = 2 * steps * self.net.a.requires_grad
-        return self._run(loop, exact_square(self.layer, products, self.y.shape[1]))[0]
+        return self._run(loop, exact_square(self.layer, products, self.y.shape[1]), steps)[0]
 
     def restore(self) -> None:
         self.problem.restore()
         if self.W is not None:
             self.W.copy_(self.net.W)
 
-    def _run(self, loop: Callable[[], T], square: Features) -> tuple[T, Tensor]:
+    def _run(self, loop: Callable[[], T], square: Features, steps: int) -> tuple[T, Tensor]:
         a = self.net.a
         self.owed, self.square = a.new_zeros(self.m, self.y.shape[1]), square
         self.v = self.net.mixed_weights() if a.any() else self.owed.clone()
+        if self.W is not None and may_wait(self.problem, self.m, steps):
+            self.lazy = Lazy(self.W, self.X, self.y)
         try:
             result = loop()
         finally:  # eq. (12) for all the steps. An interrupted run keeps its progress too.
+            if self.lazy:
+                self.lazy.catch_up()
+                self.lazy = None
             moved = self.layer(self.owed.T).T if self.owed.any() else self.owed
             a.sub_(moved.reshape_as(a), alpha=self.m**-0.5)
             if self.W is not None:

@@ -14,9 +14,9 @@ def taken(monkeypatch):
     """The ways in which A was applied, in order."""
     ways, run = [], _fused.Fused._run
 
-    def spy(self, loop, square):
+    def spy(self, loop, square, steps):
         ways.append("top" if isinstance(getattr(square, "__self__", 0), tuple) else "whole")
-        return run(self, loop, square)
+        return run(self, loop, square, steps)
 
     monkeypatch.setattr(_fused.Fused, "_run", spy)
     return ways
