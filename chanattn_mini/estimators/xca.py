@@ -350,9 +350,12 @@ class XCARegressor(SphereRegressor):
                     "in the units of y, or use steps='auto'"
                 )
         elif self.steps == "auto" and self.steps_ == 0 and size:
+            no_bias = not self.lifted_ and self.kernel is None
             warn(
                 "validation chose 0 steps, so the model predicts a constant: X shows no signal "
                 "for y, or there are too few rows to find it; set steps to fit regardless"
+                + ". On unit rows, odd degrees from 3 up need lift=True"
+                * no_bias
             )
         limited = self.solver != "spectral" and isinstance(self.steps, str)
         if limited and self.steps_ == self.max_steps:

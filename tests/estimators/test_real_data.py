@@ -231,3 +231,12 @@ def test_functions_refuse_masks_too_and_take_awkward_plain_arrays():
     assert ca.relu_kernel(np.ma.masked_array(row)) == ca.relu_kernel(row) == pytest.approx(0.5)
     model = ca.XCARegressor().fit(X, y)
     assert model.predict(row) == model.predict(X[:1])
+
+
+def test_a_cubic_on_unit_rows_names_the_setting_that_learns_it():
+    X = ca.sample_sphere(500, 4, seed=0).double().numpy()
+    y = X[:, :3].prod(1)
+    y -= X @ np.linalg.lstsq(X, y, rcond=None)[0]  # with −X, nothing is left that is even or linear
+    with pytest.warns(UserWarning, match="chose 0 steps.*need lift=True"):
+        ca.XCARegressor().fit(np.vstack([X, -X]), np.r_[y, -y], groups=np.tile(range(500), 2))
+    assert ca.XCARegressor(lift=True).fit(X[:400], y[:400]).score(X[400:], y[400:]) > 0.99
