@@ -116,10 +116,20 @@ AT_THE_FAR_END = """table => {
     return [label.left - frame.left, label.width / frame.width] }"""
 
 
+STRANDED = """all => all.filter(formula => {
+    const text = formula.nextSibling, mark = new Range();
+    if (!/^[.,;:?)]/.test(text?.data ?? '')) return false;
+    mark.setStart(text, 0);
+    mark.setEnd(text, 1);
+    const [before, after] = [formula, mark].map(part => [...part.getClientRects()].at(-1));
+    return before && after.left < before.right - 2 }).map(f => f.parentNode.textContent)"""
+
+
 def check_on_a_phone(page):
     """No formula is cut, figures can be read, and a wide table says so and keeps its labels."""
     page.evaluate(UNFOLD)
     assert not page.locator("article div.math").evaluate_all(CUT), "break these over lines"
+    assert not page.locator("article span.math").evaluate_all(STRANDED)
     for figure in page.locator(".ca-figure:visible").all():
         if figure.evaluate(TEXT_SIZE) < 9:
             expect(figure.locator(".ca-hint")).to_be_visible()

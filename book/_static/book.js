@@ -33,6 +33,16 @@ function watchFigure(figure) {
   };
 }
 
+// A line may break after a formula, which would leave its comma to start the next one.
+function keepPunctuation(formula) {
+  const text = formula.nextSibling, marks = text?.data?.match(/^[.,;:?)]+/);
+  if (!marks) return;
+  const both = Object.assign(document.createElement("span"), { style: "white-space: nowrap" });
+  text.splitText(marks[0].length);
+  formula.before(both);
+  both.append(formula, text);
+}
+
 // Chapters come first, and among them the one that uses an API name most.
 var Scorer = {
   objNameMatch: 11, objPartialMatch: 6, objPrio: { 0: 15, 1: 5, 2: -5 }, objPrioDefault: 0,
@@ -68,6 +78,7 @@ document.addEventListener("DOMContentLoaded", () => {
   const tables = ".ca-table > table, .pst-scrollable-table-container > table";
   document.querySelectorAll(tables).forEach(watchTable);
   document.querySelectorAll(".ca-figure").forEach(watchFigure);
+  document.querySelectorAll("article span.math").forEach(keepPunctuation);
   for (const link of document.querySelectorAll(".bd-sidebar-secondary a")) {
     link.addEventListener("click", () => {
       document.querySelectorAll("input.sidebar-toggle").forEach((box) => (box.checked = false));
