@@ -1,5 +1,6 @@
 """Other ways to read §E.1, and the centred variant, at a smaller width."""
 
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -85,7 +86,8 @@ def readings(
     lr, marks = 2.0 if reading.endswith("without ½") else 1.0, early_steps(steps)
     test = X_test, f_test - intercept
     risk: Any = [None] * len(marks)
-    with suppress(DivergenceError):
+    with suppress(DivergenceError), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "training did not move")  # the flat risk reports it
         run = train(net, X, y - intercept, steps=steps, lr=lr, eval_data=test, record=marks)
         risk = run.eval_loss
     return {"steps": marks, "risk": risk, "zero": f_test.square().mean()}

@@ -72,3 +72,9 @@ def test_estimator_targets():
         ours, *_, peer = record.array("mse", table=table).mean(0)
         assert ours <= limit * peer
     assert record.array("accuracy", table="digits")[:, 0].mean() >= 0.98
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_reading_that_cannot_move_is_a_result_and_not_a_warning():
+    risk = ca.run_study("readings", "paper", seed=3, n=100, reading="κ = 0.5").array("risk")
+    np.testing.assert_allclose(risk, risk.flat[0], rtol=1e-5)
