@@ -76,5 +76,5 @@ def test_estimator_targets():
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_a_reading_that_cannot_move_is_a_result_and_not_a_warning():
-    risk = ca.run_study("readings", "paper", seed=3, n=100, reading="κ = 0.5").array("risk")
+    risk = ca.run_study("readings", "paper", seed=4, n=300, reading="κ = 0.5").array("risk")
     np.testing.assert_allclose(risk, risk.flat[0], rtol=1e-5)
