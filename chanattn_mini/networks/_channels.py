@@ -47,11 +47,17 @@ def _outside(basis: Tensor, u: Tensor) -> Tensor:
     return u
 
 
+def fine_enough(like: Tensor) -> bool:
+    """Whether `ROUNDINGS` roundings are negligible. In 16 bits they are 6% or more."""
+    return like.element_size() >= 4
+
+
 def top_channels(
     layer: Any, features: Features, problem: Problem, steps: int, rate: float
 ) -> Channels | None:
     """The fewest channels that meet the bound, if finding them costs less than it saves."""
-    if isinstance(layer, nn.Identity) or getattr(layer, "power", 1) == 0:
+    identity = isinstance(layer, nn.Identity) or getattr(layer, "power", 1) == 0
+    if identity or not fine_enough(problem.y):
         return None
     a, generator = problem.net.get_parameter("a"), make_generator(0, "channels")
     m, tolerance = len(a), ROUNDINGS * torch.finfo(a.dtype).eps

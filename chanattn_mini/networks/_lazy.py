@@ -11,7 +11,7 @@ from torch import Tensor
 from .._core.checks import make_generator
 from .._core.linalg import top_eigenvalue
 from .._core.memory import THIN, budget, row_blocks
-from ._channels import ROUNDINGS
+from ._channels import ROUNDINGS, fine_enough
 from ._problem import Problem
 
 SHORTEST = 8  # steps that must share their features to repay the catching up
@@ -23,7 +23,7 @@ def may_wait(problem: Problem, width: int, steps: int) -> bool:
     """Whether `Lazy` applies and could save time. On a GPU, its test would stall every step."""
     X, whole = problem.X, not (problem.stochastic or problem.sharded)
     fits = SMALLEST <= len(X) * width <= budget(X.device) / 4 / X.element_size()
-    return X.is_cpu and whole and fits and steps >= 2 * SHORTEST
+    return X.is_cpu and fine_enough(X) and whole and fits and steps >= 2 * SHORTEST
 
 
 class Lazy:

@@ -1,5 +1,7 @@
 """A wide network's run may use only the top channels of A, and must not show it."""
 
+import copy
+
 import pytest
 import torch
 
@@ -77,3 +79,14 @@ def test_the_stated_bound_holds(sphere, weights, rank):
     whole, part = (torch.linalg.matrix_power(identity - lr * B @ B.T, t) @ y for B in (Phi, kept))
     bound = lr * t * (Phi.square().sum() - kept.square().sum()) * y.norm()
     assert 0 < (whole - part).norm() <= bound
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_network_in_16_bits_trains_without_the_shortcuts(sphere, weights, monkeypatch, dtype):
+    net, X = ca.XCANetwork(weights(M, 10), sphere(M, 10, 1)), sphere(100, 10, 2)
+    small = copy.deepcopy(net).to(dtype)
+    exact = ca.train(net, X, X[:, 0] + 1, steps=20, lr=200).train_loss
+    monkeypatch.setattr(_fused, "Lazy", None)
+    coarse = ca.train(small, X, X[:, 0] + 1, steps=20, lr=200).train_loss
+    assert exact[-1] < exact[0] / 5
+    torch.testing.assert_close(coarse.double(), exact, rtol=0.1, atol=0)
