@@ -351,11 +351,10 @@ class XCARegressor(SphereRegressor):
                 )
         elif self.steps == "auto" and self.steps_ == 0 and size:
             no_bias = not self.lifted_ and self.kernel is None
+            hint = ". On unit rows, odd degrees from 3 up need lift=True" if no_bias else ""
             warn(
                 "validation chose 0 steps, so the model predicts a constant: X shows no signal "
-                "for y, or there are too few rows to find it; set steps to fit regardless"
-                + ". On unit rows, odd degrees from 3 up need lift=True"
-                * no_bias
+                f"for y, or there are too few rows to find it; set steps to fit regardless{hint}"
             )
         limited = self.solver != "spectral" and isinstance(self.steps, str)
         if limited and self.steps_ == self.max_steps:
