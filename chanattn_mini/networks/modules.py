@@ -9,6 +9,8 @@ from .._core.checks import Array, as_count, as_matrix, as_points, as_tensor
 from .._core.devices import cast, double
 from .._core.memory import require
 from ._forward import exact_twin, predicts, times
+from ._forward import read_out as read_out  # released programs import these two from here
+from ._forward import relu_features as relu_features
 from ._state import Activation, NetworkState, as_activation, follow
 from ._tied import TiedToSample
 from .layers import HarmonicFeatures
