@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -30,12 +31,13 @@ def plain(value: Any, name: str = "the input") -> Any:
     return (double(value) if value.dtype == torch.bfloat16 else value).detach().cpu().numpy()
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class SphereEstimator(BaseEstimator):
     """An estimator whose fitted state is NumPy arrays, and whose work is done in torch."""
 
-    allow_outliers: bool
-    random_state: RandomState
-    device: Device
+    allow_outliers: bool = False
+    random_state: RandomState = None
+    device: Device = "auto"
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -60,12 +62,15 @@ class SphereEstimator(BaseEstimator):
             if getattr(self, name) not in unless:
                 check(getattr(self, name), " or ".join([name, *map(repr, unless)]), **options)
 
-    def _read(self, X: Any, reset: bool = False, dtype: Any = np.float64) -> Matrix:
-        return validate_data(self, plain(X, "X"), reset=reset, dtype=dtype, accept_sparse="csr")
+    def _read(self, X: Any, reset: bool = False) -> Matrix:
+        if not reset:
+            check_is_fitted(self)
+        floats = np.float64, np.float32
+        return validate_data(self, plain(X, "X"), reset=reset, dtype=floats, accept_sparse="csr")
 
-    def _read_unlabelled(self, Q: Any, dtype: Any = np.float64) -> Matrix | None:
+    def _read_unlabelled(self, Q: Any) -> Matrix | None:
         try:
-            return None if Q is None or np.shape(Q)[:1] == (0,) else self._read(Q, dtype=dtype)
+            return None if Q is None or np.shape(Q)[:1] == (0,) else self._read(Q)
         except ValueError as error:
             raise ValueError(f"Q must be unlabelled rows like those of X, but: {error}") from None
 
@@ -81,12 +86,8 @@ class SphereEstimator(BaseEstimator):
         return from_numpy(array, np.float64).to(self._device)
 
     def _seed(self) -> int:
-        state = self.random_state
-        if isinstance(state, np.random.RandomState):
-            return int(state.randint(2**31))
-        if state is None or isinstance(state, np.random.Generator):
-            return int(np.random.default_rng(state).integers(2**31))
-        return as_count(state, "random_state")
+        state = np.random.default_rng() if self.random_state is None else self.random_state
+        return as_count(state.choice(2**31) if hasattr(state, "choice") else state, "random_state")
 
 
 class SphereRegressor(MultiOutputMixin, RegressorMixin, SphereEstimator):
@@ -94,7 +95,7 @@ class SphereRegressor(MultiOutputMixin, RegressorMixin, SphereEstimator):
 
     def _read_regression(self, X: Any, y: Any, weights: Any, columns: int = 1) -> tuple[Any, ...]:
         refuse_reordered(X, y=y, sample_weight=weights)
-        X = self._dense(self._read(X, reset=True))
+        X = self._read(X, reset=True)
         least = {"ensure_min_samples": 2, "ensure_min_features": columns, "estimator": self}
         X, y = check_X_y(X, plain(y, "y"), multi_output=True, y_numeric=True, **least)
         y = np.asarray(y, dtype=np.float64)
@@ -109,14 +110,11 @@ class SphereRegressor(MultiOutputMixin, RegressorMixin, SphereEstimator):
         self._refuse_fill_values("y", y[w > 0])
         return X, y, w
 
-    def _read_fitted(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
-        return self._dense(self._read(X))
-
-    def _dense(self, X: Matrix) -> np.ndarray:
+    def _read(self, X: Any, reset: bool = False) -> np.ndarray:
+        X = super()._read(X, reset)
         if issparse(X):
             require(8 * math.prod(X.shape), self._device, "a dense copy of X", "Use fewer columns")
-        return dense(X)
+        return dense(X.astype(np.float64, copy=False))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The coefficient of determination R², averaged over outputs."""

@@ -13,10 +13,9 @@ from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
 from sklearn.utils import check_consistent_length
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import column_or_1d
 
 from .._core.checks import as_count, as_real, check_choice, from_numpy
-from .._core.devices import Device
 from .._core.memory import require
 from ._stored import format_2_logits
 from .base import RandomState, SphereEstimator, plain
@@ -25,7 +24,6 @@ from .placement import State, fit_scaling, place, stack
 from .ridge import KernelRidge, kernel_times
 from .rules import Matrix, column_limits, is_usable, refuse_ambiguous, refuse_reordered
 
-FLOATS = (np.float64, np.float32)
 LANDMARKS = 1000  # the most rows in the networks' basis; up to twice as many if they have labels
 GUESSES = 5.0  # all the guesses for one class count as this many labels
 SEPARATED = 5e-4  # classes are apart if a smaller share of their attention goes to other classes
@@ -82,9 +80,7 @@ class XCAClassifier(ClassifierMixin, SphereEstimator):
     alpha: float = 0.1
     scale: bool = True
     check_labels: bool = True
-    allow_outliers: bool = False
     random_state: RandomState = 0
-    device: Device = "auto"
 
     def fit(self, X: Any, y: Any, Q: Any = None) -> Self:
         """Fit to dense or sparse rows (n, d) and labels (n,), which are whole numbers or text.
@@ -101,7 +97,7 @@ class XCAClassifier(ClassifierMixin, SphereEstimator):
         self._check(as_real, "sharpness", "alpha")
         self._check(check_choice, "scale", "check_labels", choices=(True, False))
         refuse_reordered(X, y=y)
-        X, Q = self._read(X, reset=True, dtype=FLOATS), self._read_unlabelled(Q, FLOATS)
+        X, Q = self._read(X, reset=True), self._read_unlabelled(Q)
         labels, known = read_labels(y)
         check_consistent_length(X, known)
         self.classes_, codes = np.unique(labels, return_inverse=True)
@@ -205,8 +201,7 @@ class XCAClassifier(ClassifierMixin, SphereEstimator):
         return logits
 
     def _decide(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
-        X = self._read(X, dtype=FLOATS)
+        X = self._read(X)
         self._refuse_fill_values("X", X, self.input_limits_)
         if hasattr(self, "format_2_"):
             return format_2_logits(self.format_2_, X)

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from .._core.checks import as_count, as_real, check_choice, make_generator
-from .._core.devices import Device
 from .._core.repeats import alike
 from ..networks.features import read_out
 from ..networks.spectral import log_steps
@@ -17,7 +16,7 @@ from ..networks.stage_one import channel_scores, select_channels
 from ..networks.stage_one_stepwise import FEW_SITES, FIRST_LOOK, exact_features, select_degrees
 from ..theory.harmonics import harmonic_dims, harmonic_sum
 from ..theory.sphere import directions, sample_sphere
-from .base import RandomState, SphereRegressor, plain
+from .base import SphereRegressor, plain
 from .rows import Rows, shuffled_folds
 from .rules import has_offset, warn
 from .solvers import Curve, Layer, descend, neurons
@@ -101,9 +100,6 @@ class HarmonicRegressor(SphereRegressor):
     steps: int | str = "auto"
     false_alarm: float = 0.01
     normalize: bool = False
-    allow_outliers: bool = False
-    random_state: RandomState = None
-    device: Device = "auto"
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Run both stages on inputs of shape (n, d) and responses (n,) or (n, outputs).
@@ -254,7 +250,7 @@ class HarmonicRegressor(SphereRegressor):
 
     def predict(self, X: Any) -> np.ndarray:
         """Predictions of shape (n,) or (n, outputs), in float64."""
-        points, live = self._directions(self._read_fitted(X))
+        points, live = self._directions(self._read(X))
         weights = self.weights_.reshape(len(self.basis_), -1)
         basis = self._tensor(self.basis_)
         features = partial(harmonic_sum, Y=basis, coefficients=self.coefficients_.tolist())

@@ -35,9 +35,8 @@ def _checksum(description: str, arrays: dict[str, np.ndarray]) -> str:
 def _parameters(model: Model) -> dict[str, Any]:
     saved = {}
     for name, value in model.get_params(deep=False).items():
-        value = value.item() if isinstance(value, np.generic) else value
         value = str(value) if isinstance(value, torch.device) else value
-        if value is None or isinstance(value, str | int | float):
+        if value is None or isinstance(value, str | int | float | np.generic):
             saved[name] = value
         else:
             warnings.warn(
@@ -46,12 +45,6 @@ def _parameters(model: Model) -> dict[str, Any]:
                 stacklevel=3,
             )
     return saved
-
-
-def _number(value: Any) -> Any:
-    if not isinstance(value, np.generic):
-        raise TypeError(f"{value!r} cannot be saved: labels must be numbers or text")
-    return value.item()
 
 
 def save(model: Model, path: PathLike) -> None:
@@ -98,7 +91,7 @@ def save(model: Model, path: PathLike) -> None:
             values[name], dtypes[name] = text.tolist(), value.dtype.str
     arrays = {name: np.array(array, order="C") for name, array in arrays.items()}
     about = {"class": kind, "parameters": _parameters(model), "fitted": values, "dtypes": dtypes}
-    description = json.dumps(about | {"written_by": __version__}, default=_number)
+    description = json.dumps(about | {"written_by": __version__}, default=np.generic.item)
     metadata = {"format": FORMAT, "format_version": str(VERSION), "description": description}
     metadata["checksum"] = _checksum(description, arrays)
     with atomic_write(path) as scratch:

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .._core.linalg import EIGH_COPIES, nonzero_eigh
-from .._core.memory import budget, require, row_blocks
-from ..networks.features import read_out, relu_features
+from .._core.linalg import EIGH_COPIES
+from .._core.memory import budget, row_blocks
+from ..networks.features import relu_features
 from ..networks.modules import XCANetwork
 from ..networks.spectral import SpectralPath, log_steps, solve_path, spectral_path
 from ..networks.training import train
@@ -44,14 +44,6 @@ def neurons(activation: Kernel, W: Tensor) -> Layer:
     return Layer(activation, W, W.new_full((len(W),), len(W) ** -0.5))
 
 
-def landmark_layer(kernel: Kernel, points: Tensor) -> Layer:
-    """Nyström's features, whose inner products are the kernel within the span of ``points``."""
-    what = f"the spectrum of {len(points):,} landmarks"
-    require(8 * EIGH_COPIES * len(points) ** 2, points.device, what, "Use fewer landmarks")
-    values, vectors = nonzero_eigh(kernel(points, points))
-    return Layer(kernel, points, vectors / values.sqrt())
-
-
 class Curve:
     """A `SpectralPath`, and the layer that its weights belong to."""
 
@@ -67,25 +59,17 @@ class Curve:
 
     def losses(self, steps: Sequence[float], rows: Rows) -> Tensor:
         """The weighted mean squared error on ``rows``, shape (steps, outputs)."""
-        kernel, basis, _ = self.layer
-        n, k = rows.y.shape
-        parts = []
-        for some in row_blocks(len(steps), 8 * k * max(n, len(basis)), basis.device):
-            weights = self.layer.mix(self.path.weights(steps[some]).transpose(0, 1).flatten(1))
-            out = read_out(lambda x: kernel(x, basis), rows.X, weights, 2**25).view(n, -1, k)
-            parts.append(rows.average(out.sub_(rows.y[:, None]).square_().flatten(1)).view(-1, k))
-        return torch.cat(parts)
+        blocks = row_blocks(len(steps), 8 * rows.y.numel(), rows.y.device)
+        errors = (self.path.predict(rows.X, steps[some]) - rows.y for some in blocks)
+        return torch.cat([rows.average(each.square()) for each in errors])
 
     def cross_validated(self, rows: Rows) -> list[float]:
         """Each output's step by generalised cross-validation on the training ``rows``."""
-        steps, path = [math.inf, *log_steps(1e12)], self.path  # convergence wins a tie
-        if rows.y.shape[1] == 1:
-            losses = path.train_loss(steps)[:, None]
-        else:
-            losses = self.losses(steps, rows) / rows.spread.square().clamp(min=1e-300)
-        used = path.learnt(steps).sum(1) / path.n
-        scores = losses / (1 - used[:, None]) ** 2
-        if used[0] > 1 - 1 / path.n:  # the score is 0/0 as the model starts to interpolate
+        steps = [math.inf, *log_steps(1e12)]  # convergence wins a tie
+        losses = self.losses(steps, rows) / rows.spread.square().clamp(min=1e-300)
+        used = self.path.learnt(steps).sum(1) / self.path.n
+        scores = losses.clamp(min=1e-20) / (1 - used[:, None]) ** 2
+        if used[0] > 1 - 1 / self.path.n:  # the score is 0/0 as the model starts to interpolate
             scores[used > 0.9] = math.inf
         return [steps[row] for row in choose(scores)[1]]
 

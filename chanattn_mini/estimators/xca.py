@@ -15,20 +15,20 @@ from sklearn.preprocessing import StandardScaler
 from torch import Tensor
 
 from .._core.checks import UNIT_TOLERANCE, as_count, as_real, check_choice
-from .._core.devices import Device
 from .._core.linalg import EIGH_COPIES
 from .._core.memory import budget
 from .._core.progress import track
 from ..networks.features import read_out, relu_features
 from ..networks.spectral import log_steps
 from ..networks.training import DivergenceError
+from ..theory.attention import kernel_spectrum
 from ..theory.kernels import Kernel, kernel_matrix, relu_kernel
 from ..theory.sphere import directions, sample_weights
 from ..theory.stopping import stopping_time
 from . import rules
-from .base import HEIGHT, RandomState, SphereRegressor, plain
+from .base import HEIGHT, SphereRegressor, plain
 from .rows import Fold, Rows, choose, shuffled_folds
-from .solvers import Curve, Layer, Problem, Training, landmark_layer, neurons
+from .solvers import Curve, Layer, Problem, Training, neurons
 
 POWERS = (0.0, 0.25, 0.5, 1.0, 2.0)
 MOST_EXACT_ROWS = 10_000
@@ -119,9 +119,6 @@ class XCARegressor(SphereRegressor):
     cv: Any = 5
     max_steps: int = 2000
     batch_size: int = 64
-    allow_outliers: bool = False
-    random_state: RandomState = None
-    device: Device = "auto"
 
     def fit(
         self, X: Any, y: Any, Q: Any = None, sample_weight: Any = None, groups: Any = None
@@ -146,7 +143,7 @@ class XCARegressor(SphereRegressor):
         centres_y = self.lifted_ or validates if self.center_y == "auto" else self.center_y
         points = self._points(X[kept], "X")
         rows = Rows(points, self._tensor(y[kept].reshape(len(points), -1)), self._tensor(w[kept]))
-        Q = self._dense(self._read_unlabelled(Q))
+        Q = self._read_unlabelled(Q)
         has_pool = Q is not None and rules.is_usable(Q, X[kept])
         unlabelled = self._points(Q, "Q") if has_pool else points[:0]
         same = rules.subjects(X[kept])
@@ -245,7 +242,8 @@ class XCARegressor(SphereRegressor):
         # With all of X among the landmarks, the model without attention is exact.
         fixed = n if self.landmarks == "auto" and n < self.landmarks_ else 0
         drawn = np.random.default_rng(seed).choice(len(Q) - fixed, self.landmarks_ - fixed, False)
-        return landmark_layer(self._kernel(), Q[np.r_[:fixed, fixed + drawn]])
+        basis = Q[np.r_[:fixed, fixed + drawn]]
+        return Layer(self._kernel(), basis, kernel_spectrum(self._kernel(), basis).vectors)
 
     def _folds(self, X: Any, y: Any, kept: Any, units: Any, groups: Any, seed: int) -> list[Fold]:
         """Folds of the ``kept`` rows of X and y, among which the ``units`` number the copies."""
@@ -375,6 +373,6 @@ class XCARegressor(SphereRegressor):
     @torch.no_grad()
     def predict(self, X: Any) -> np.ndarray:
         """Predictions of shape (n,) or (n, outputs), in float64."""
-        inputs, basis = self._points(self._read_fitted(X), "X"), self._tensor(self.basis_)
+        inputs, basis = self._points(self._read(X), "X"), self._tensor(self.basis_)
         kernel, weights = self._kernel(), self._tensor(self.weights_)
         return plain(read_out(lambda x: kernel(x, basis), inputs, weights)) + self.intercept_
