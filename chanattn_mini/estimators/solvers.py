@@ -155,7 +155,7 @@ class Training:
     problem: Problem
     power: float
     unit: Tensor
-    rates: dict[float, float]
+    rates: dict[float, float | None]
     batch_size: int | None
     seed: int
 
@@ -165,6 +165,7 @@ class Training:
     def _train(self, **options: Any) -> tuple[XCANetwork, Any]:
         net, lr = self.problem.network(self.power), self.rates.get(self.power, self.problem.lr)
         X, y = self._pair(self.problem.rows)
+        self.rates[self.power] = None if lr is None else lr / 4  # which stays if the run diverges
         history = train(net, X, y, lr=lr, batch_size=self.batch_size, seed=self.seed, **options)
         self.rates[self.power] = history.lr
         return net, history

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
-from functools import partial
+from functools import lru_cache, partial
 from numbers import Integral
 from typing import Any, Self
 
@@ -28,7 +28,7 @@ from ..theory.stopping import stopping_time
 from . import rules
 from .base import HEIGHT, SphereRegressor, plain
 from .rows import Fold, Rows, choose, shuffled_folds
-from .solvers import Curve, Layer, Problem, Training, neurons
+from .solvers import Layer, Problem, Training, neurons
 
 POWERS = (0.0, 0.25, 0.5, 1.0, 2.0)
 MOST_EXACT_ROWS = 10_000
@@ -275,41 +275,37 @@ class XCARegressor(SphereRegressor):
         self, whole: Problem, problem: Callable, rows: Rows, folds: list[Fold], seed: int
     ) -> tuple[Tensor, Tensor]:
         """Choose the power and the steps, and return the basis and weights for all rows."""
-        exact, spread = self.solver == "spectral", rows.spread
-        rates: dict[float, float] = {}
+        exact = self.solver == "spectral"
         solver: Callable = Problem.closed_form
         if not exact:
             if self.center and rows.w.min() < rows.w.max():
                 raise ValueError("center=True takes sample_weight only with solver='spectral'")
             # How far the first layer moves depends on y's unit, which a validated stop may set.
-            unit = spread.where((spread > 0) & (self.steps == "auto"), 1)
+            unit = rows.spread.where((rows.spread > 0) & (self.steps == "auto"), 1)
             batch = self.batch_size if self.solver == "sgd" else None
-            solver = partial(Training, unit=unit, rates=rates, batch_size=batch, seed=seed)
+            solver = partial(Training, unit=unit, rates={}, batch_size=batch, seed=seed)
             folds = folds[:1]
         self.noise_ = None
         if self.steps == "theory":
             self.noise_ = float(self.noise or (whole if exact else whole.subsample()).noise())
         powers = POWERS if self.attention_power == "auto" else (float(self.attention_power),)
-        if folds:
-            solver(whole, powers[0])  # what cannot fit is refused before any fold is solved
-        for attempts_left in reversed(range(20)):
-            power, steps = self._validate(solver, problem, rows, folds, powers)
-            model = solver(whole, power)
-            if self.steps != "auto":
-                steps = self._candidates(model, whole.rows, power) * len(spread)
+        refit = lru_cache(1)(partial(solver, whole))
+        refit(powers[0])  # what cannot fit is refused before any fold is solved
+        for attempts_left in reversed(range(60)):
             try:
-                solution = model.solve(steps)
+                grid = {power: self._candidates(refit, whole.rows.w, power) for power in powers}
+                power, steps = self._validate(solver, problem, rows, folds, grid)
+                solution = refit(power).solve(steps)
                 break
-            except DivergenceError:  # the steps were chosen for a rate, so choose them again
-                if self.lr or not attempts_left or power not in rates:
+            except DivergenceError:  # `Training` has lowered that rate, so choose the steps again
+                if self.lr or not attempts_left:
                     raise
-                rates[power] /= 4
-        self.attention_power_, self.lr_ = power, model.lr
+        self.attention_power_, self.lr_ = power, refit(power).lr
         self.steps_, self.output_steps_ = max(steps), steps
-        self.eigenvalues_ = plain(model.eigenvalues)
+        self.eigenvalues_ = plain(refit(power).eigenvalues)
         return solution
 
-    def _candidates(self, model: Curve | Training, rows: Rows, power: float) -> list[int]:
+    def _candidates(self, refit: Callable, w: Tensor, power: float) -> list[int]:
         """The steps to choose from at one power."""
         exact = self.solver == "spectral"
         if self.steps == "auto":  # A^p needs the power 1 + 2p of the steps to reach the same mode
@@ -317,35 +313,27 @@ class XCARegressor(SphereRegressor):
             return log_steps(1e10**reach, 10 / reach) if exact else log_steps(self.max_steps)
         if self.noise_ is None:
             return [int(self.steps)]
-        n = round(float(rows.w.sum() ** 2 / rows.w.square().sum()))  # Kish's effective number
+        n = round(float(w.sum() ** 2 / w.square().sum()))  # Kish's effective number
         level = self.noise_ / self.target_norm
-        stop = stopping_time(model.eigenvalues, n=n, noise=level, lr=model.lr)
+        stop = stopping_time(refit(power).eigenvalues, n=n, noise=level, lr=refit(power).lr)
         return [stop if exact else min(stop, self.max_steps)]
 
     def _validate(
-        self, solver: Callable, problem: Callable, rows: Rows, folds: list[Fold], powers: tuple
+        self, solver: Callable, problem: Callable, rows: Rows, folds: list[Fold], grid: dict
     ) -> tuple[float, list[int]]:
-        """The best power, and each output's best step at it."""
-        self.validation_path_ = {name: np.empty(0) for name in ("power", "steps", "loss")}
-        if not folds:
-            return powers[0], []
-        parts, tried = [], []
+        """The best power of the ``grid``, and each output's best step at it."""
+        powers, steps = np.array([(p, t) for p in grid for t in grid[p]], float).T
+        losses = rows.y.new_zeros(len(steps), rows.y.shape[1])
         for fit, held in track(folds, "validating"):
             part = problem(fit)
-            for power in powers:
-                model = solver(part, power)
-                steps = self._candidates(model, part.rows, power)
-                parts.append(model.losses(steps, rows.take(held).less(part.offset)))
-                tried += [(power, step) for step in steps]
-        losses = torch.cat(parts).unflatten(0, (len(folds), -1)).mean(0)
+            test = rows.take(held).less(part.offset)
+            losses += torch.cat([solver(part, p).losses(grid[p], test) for p in grid]) / len(folds)
         variance = rows.spread.square()  # every output counts as if it had their mean variance
-        losses = losses * (variance.mean() / variance).where(variance > 0, 1)
-        table = np.array(tried, float).reshape(len(folds), -1, 2)
-        path = table[0, :, 0], table[..., 1].mean(0), plain(losses.sum(1))
-        self.validation_path_ = dict(zip(self.validation_path_, path))
-        power = tried[choose(losses)[0]][0]
-        (at,) = (path[0] == power).nonzero()
-        return power, [tried[at[row]][1] for row in choose(losses[at])[1]]
+        losses *= (variance.mean() / variance).where(variance > 0, 1)
+        path = {"power": powers, "steps": steps, "loss": plain(losses.sum(1))}
+        self.validation_path_ = {name: each if folds else each[:0] for name, each in path.items()}
+        power = float(powers[choose(losses)[0]])
+        return power, [grid[power][row] for row in choose(losses[powers == power])[1]]
 
     def _advise(self, rows: Rows, spread: float) -> None:
         """Warn of a model that the settings, and not the data, have made poor."""
