@@ -1,6 +1,5 @@
 """The migrations that open estimators which earlier releases saved or pickled."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -15,16 +14,16 @@ from ..theory.sphere import directions
 
 def upgrade(model: Any) -> None:
     """Give an estimator of an earlier format the fitted attributes that it lacks."""
-    (_upgrade_classifier if hasattr(model, "predict_proba") else _upgrade_regressor)(vars(model))
+    state = vars(model)
+    (_upgrade_classifier if hasattr(model, "predict_proba") else _upgrade_regressor)(state)
+    if "n_features_in_" in state and "input_limits_" not in state:  # it refused no fill value
+        state["input_limits_"] = np.outer([-1e300, 1e300], np.ones(state["n_features_in_"]))
 
 
 def _upgrade_regressor(state: dict[str, Any]) -> None:
     if "weights_" in state and "output_steps_" not in state:
-        shape = state["weights_"].shape[1:]
-        state["output_steps_"] = [state["steps_"]] * math.prod(shape)
-        state.setdefault("intercept_", np.zeros(shape))
-        if "lifted_" in state:
-            state.update(kernel_=None, landmarks_=None)
+        intercept = state.setdefault("intercept_", np.zeros(state["weights_"].shape[1:]))
+        state["output_steps_"] = [state["steps_"]] * intercept.size
     if "tau_" in state and "coefficients_" not in state:
         tau = state["tau_"]
         dims = harmonic_dims(state["n_features_in_"], len(tau) - 1).numpy()
@@ -33,11 +32,11 @@ def _upgrade_regressor(state: dict[str, Any]) -> None:
         state["noise_share_"] = np.zeros(len(state["output_steps_"]))
         state["noise_weights_"] = np.empty((len(state["basis_"]), 0))
     if "lifted_" in state and "input_limits_" not in state:
-        on_sphere = state["kernel_"] is None or state["lift"] == "auto"
+        state.setdefault("landmarks_", None)
+        on_sphere = state.setdefault("kernel_", None) is None or state["lift"] == "auto"
         state["needs_unit_rows_"] = on_sphere and not state["lifted_"]
         scale = state["input_scale_"] * state["lifted_"]
-        scale = scale * math.sqrt(np.count_nonzero(scale))
-        spread = np.divide(1, scale, out=np.zeros_like(scale), where=scale > 0)
+        spread = 1 / np.where(scale > 0, scale * np.sqrt(np.count_nonzero(scale)), np.inf)
         state["input_limits_"] = state["input_mean_"] + np.outer([-3, 3], spread)
 
 
@@ -61,9 +60,8 @@ def _upgrade_classifier(state: dict[str, Any]) -> None:
             if "spread" in part:
                 part.update(centre=part.pop("median"), scale=3 * part.pop("spread"))
             state[f"{now}_"] = part
-    if "classes_" in state and "input_limits_" not in state:  # it refused no fill value
-        state["input_limits_"] = np.outer([-1e300, 1e300], np.ones(state["n_features_in_"]))
-        state["uniform_share_"] = 0.0
+    if "classes_" in state:
+        state.setdefault("uniform_share_", 0.0)
 
 
 def format_2_logits(state: dict[str, np.ndarray], X: np.ndarray) -> np.ndarray:

@@ -1,8 +1,7 @@
 """What the estimators share: reading inputs, settings, seeds and devices."""
 
-import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 import numpy as np
@@ -13,11 +12,11 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, check_X_y, validate_data
 from torch import Tensor
 
-from .._core.checks import as_count, as_tensor, check_plain, from_numpy
+from .._core.checks import as_count, as_tensor, check_choice, check_plain, from_numpy
 from .._core.devices import Device, double, double_device, resolve_device
 from .._core.memory import require
 from ._stored import upgrade
-from .rules import Matrix, dense, refuse_fill_values, refuse_reordered
+from .rules import Matrix, column_limits, dense, refuse_fill_values, refuse_reordered
 
 RandomState = int | np.random.RandomState | np.random.Generator | None
 HEIGHT = 2.0  # of the coordinate that lifts rows onto a sphere, over their typical length
@@ -31,11 +30,16 @@ def plain(value: Any, name: str = "the input") -> Any:
     return (double(value) if value.dtype == torch.bfloat16 else value).detach().cpu().numpy()
 
 
+def setting(default: Any, check: Callable, unless: Any = (), **options: Any) -> Any:
+    """A setting that must pass ``check`` with the ``options``, ``unless`` it has such a value."""
+    return field(default=default, metadata={"rule": (check, unless, options)})
+
+
 @dataclass(eq=False, repr=False, kw_only=True)
 class SphereEstimator(BaseEstimator):
     """An estimator whose fitted state is NumPy arrays, and whose work is done in torch."""
 
-    allow_outliers: bool = False
+    allow_outliers: bool = setting(False, check_choice, choices=(True, False))
     random_state: RandomState = None
     device: Device = "auto"
 
@@ -50,17 +54,16 @@ class SphereEstimator(BaseEstimator):
 
     def _fit_copy(self, *data: Any) -> Self:
         """Fit a copy, and take over its state only on success: a failed refit loses nothing."""
+        for each in filter(lambda each: each.metadata, fields(self)):
+            check, unless, options = each.metadata["rule"]
+            if (value := getattr(self, each.name)) not in unless:
+                check(value, " or ".join([each.name, *map(repr, unless)]), **options)
         draft = type(self)(**self.get_params(deep=False))
-        draft._fit(*data)
+        with torch.autocast(self._device.type, enabled=False):
+            draft._fit(*data)
         kept = {name: value for name, value in vars(self).items() if not name.endswith("_")}
         self.__dict__ = kept | vars(draft)
         return self
-
-    def _check(self, check: Callable, *names: str, unless: tuple = (), **options: Any) -> None:
-        """Check the settings of these names, ``unless`` they have one of those values."""
-        for name in names:
-            if getattr(self, name) not in unless:
-                check(getattr(self, name), " or ".join([name, *map(repr, unless)]), **options)
 
     def _read(self, X: Any, reset: bool = False) -> Matrix:
         if not reset:
@@ -107,13 +110,15 @@ class SphereRegressor(MultiOutputMixin, RegressorMixin, SphereEstimator):
         w = np.where(abs(w) < 1e-14 * w.max(), np.zeros(len(X)), w)  # a pole's cos(latitude)
         if w.min() < 0 or not w.any():
             raise ValueError("sample_weight must not be negative, nor all its weights zero")
+        self._refuse_fill_values("X", X[w > 0])
         self._refuse_fill_values("y", y[w > 0])
+        self.input_limits_ = column_limits(X[w > 0])
         return X, y, w
 
     def _read(self, X: Any, reset: bool = False) -> np.ndarray:
         X = super()._read(X, reset)
         if issparse(X):
-            require(8 * math.prod(X.shape), self._device, "a dense copy of X", "Use fewer columns")
+            require(8.0 * np.prod(X.shape), self._device, "a dense copy of X", "Use fewer columns")
         return dense(X.astype(np.float64, copy=False))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

@@ -6,23 +6,20 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from scipy import sparse
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 from sklearn.base import ClassifierMixin
 from sklearn.metrics import accuracy_score
-from sklearn.utils import check_consistent_length
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import column_or_1d
+from sklearn.utils.validation import check_consistent_length, column_or_1d
 
-from .._core.checks import as_count, as_real, check_choice, from_numpy
+from .._core.checks import as_count, as_real, check_choice
 from .._core.memory import require
+from . import rules
 from ._stored import format_2_logits
-from .base import RandomState, SphereEstimator, plain
+from .base import RandomState, SphereEstimator, plain, setting
 from .neighbours import NEIGHBOURS, attention, nearest, spread
-from .placement import State, fit_scaling, place, stack
-from .ridge import KernelRidge, kernel_times
-from .rules import Matrix, column_limits, is_usable, refuse_ambiguous, refuse_reordered
+from .network import KernelRidge, bounded, fit_scaling, network_scores, place, stack
 
 LANDMARKS = 1000  # the most rows in the networks' basis; up to twice as many if they have labels
 GUESSES = 5.0  # all the guesses for one class count as this many labels
@@ -74,12 +71,12 @@ class XCAClassifier(ClassifierMixin, SphereEstimator):
     True
     """
 
-    attention_power: int = 300
-    sharpness: float = 13.0
-    rounds: int = 3
-    alpha: float = 0.1
-    scale: bool = True
-    check_labels: bool = True
+    attention_power: int = setting(300, as_count, unless=[0], minimum=2)
+    sharpness: float = setting(13.0, as_real)
+    rounds: int = setting(3, as_count)
+    alpha: float = setting(0.1, as_real)
+    scale: bool = setting(True, check_choice, choices=(True, False))
+    check_labels: bool = setting(True, check_choice, choices=(True, False))
     random_state: RandomState = 0
 
     def fit(self, X: Any, y: Any, Q: Any = None) -> Self:
@@ -88,33 +85,28 @@ class XCAClassifier(ClassifierMixin, SphereEstimator):
         The rows of ``Q`` are unlabelled, and so are those of ``X`` whose label is None or NaN. A
         ``Q`` in other units than ``X``, as a ``Pipeline`` leaves it, is left out with a warning.
         """
-        with torch.autocast(self._device.type, enabled=False):
-            return self._fit_copy(X, y, Q)
+        return self._fit_copy(X, y, Q)
 
     def _fit(self, X: Any, y: Any, Q: Any) -> None:
-        self._check(as_count, "attention_power", "rounds")
-        self._check(as_count, "attention_power", unless=(0,), minimum=2)
-        self._check(as_real, "sharpness", "alpha")
-        self._check(check_choice, "scale", "check_labels", choices=(True, False))
-        refuse_reordered(X, y=y)
+        rules.refuse_reordered(X, y=y)
         X, Q = self._read(X, reset=True), self._read_unlabelled(Q)
         labels, known = read_labels(y)
         check_consistent_length(X, known)
         self.classes_, codes = np.unique(labels, return_inverse=True)
         if self.check_labels:
-            refuse_ambiguous(self.classes_)
+            rules.refuse_ambiguous(self.classes_)
         if len(self.classes_) < 2:
             raise ValueError(f"y has {len(self.classes_)} class(es); label rows of at least two")
         self._require_memory([X] if Q is None else [X, Q])
         rows = X if Q is None else stack([X, Q])
         self._refuse_fill_values("X" if Q is None else "X or Q", rows)
-        self.input_limits_ = column_limits(rows)
+        self.input_limits_ = rules.column_limits(rows)
         labelled, used = np.flatnonzero(known), np.arange(rows.shape[0])
         if not (self.attention_power or self.rounds):
             used = labelled
-        elif Q is not None and not is_usable(Q, X):
+        elif Q is not None and not rules.is_usable(Q, X):
             used = used[: len(known)]
-        original = _first_copies(rows)
+        original = rules.first_copies(rows)
         distinct = np.unique(original[used])
         if len(distinct) == 1:
             raise ValueError("all rows are the same, so nothing can tell the classes apart")
@@ -126,21 +118,20 @@ class XCAClassifier(ClassifierMixin, SphereEstimator):
         self.transduction_ = self.classes_[logits.argmax(1)]
         self.transduction_[labelled] = labels
 
-    def _require_memory(self, parts: list[Matrix]) -> None:
+    def _require_memory(self, parts: list[rules.Matrix]) -> None:
         n, classes = sum(part.shape[0] for part in parts), len(self.classes_)
         entries = parts[0].size * n // parts[0].shape[0]
         basis = min(n, 2 * LANDMARKS)
         size = 24 * entries + n * (4 * basis + 100 * NEIGHBOURS + 100 * classes) + 48 * basis**2
         require(size, self._device, f"a fit to {n:,} rows of {classes:,} classes", "Use fewer rows")
 
-    def _train(self, X: Matrix, Y: np.ndarray) -> np.ndarray:
+    def _train(self, X: rules.Matrix, Y: np.ndarray) -> np.ndarray:
         """Fit the three scores to the label shares Y, weigh them, and return the logits."""
         network, graph = fit_scaling(X, self.scale)
         dtype = np.float32 if len(Y) > LANDMARKS else np.float64  # it halves the time and memory
         points = place(X, network, dtype)
         network["basis"] = points[_landmarks(Y, self._seed())]
-        penalty = self.alpha / np.hypot(1, network["height"]) ** 3  # a ReLU bends as the angle³
-        ridge = KernelRidge(points, network["basis"], penalty, self._device)
+        ridge = KernelRidge(points, network, self.alpha, self._device)
         pooled, a = not Y.any(1).all(), None
         if pooled and self.attention_power:
             keys = place(X, graph, dtype)
@@ -148,21 +139,16 @@ class XCAClassifier(ClassifierMixin, SphereEstimator):
             graph |= {"keys": keys, "reach": gaps[:, -1], "sharpness": np.array(self.sharpness)}
             a = attention(gaps, indices, gaps[:, -1], self.sharpness)
 
-        def fit_network(targets: np.ndarray, w: np.ndarray) -> tuple[State, np.ndarray]:
-            outputs, weights = ridge.fit(targets, w)
-            size = np.linalg.norm(outputs) / np.sqrt(len(outputs))
-            return network | {"weights": weights, "softening": size}, _bounded(outputs, size)
-
         def fit_scores(Y: np.ndarray) -> np.ndarray:
             """The three scores, and then the propagated labels U, along the last axis."""
-            self.supervised_, first = fit_network(Y, _label_weights(Y))
+            self.supervised_, first = ridge.fit(Y, _label_weights(Y))
             self.self_trained_, last = self.supervised_, first
             vote = U = np.zeros(Y.shape)
             if a is not None:
                 U = _propagate(a, Y, int(self.attention_power))
             for _ in range(int(self.rounds) if pooled else 0):
                 w = _label_weights(Y) + _guess_weights(Y, U + last)
-                self.self_trained_, last = fit_network(_with_guesses(Y, U + last), w)
+                self.self_trained_, last = ridge.fit(_with_guesses(Y, U + last), w)
             if a is not None:
                 self.graph_ = graph | {"guesses": _with_guesses(Y, U + last).argmax(1)}
                 vote = a @ np.eye(Y.shape[1])[self.graph_["guesses"]]
@@ -176,28 +162,23 @@ class XCAClassifier(ClassifierMixin, SphereEstimator):
         self.score_weights_ = _weigh(held_out[..., :3], answers, shares / shares.sum())
         self.attention_share_ = float(1 - self.score_weights_[0] / self.score_weights_.sum())
         logits = scores[..., :3] @ self.score_weights_
-        agreement = np.mean(scores[..., 3].argmax(1) == logits.argmax(1))
-        self.uniform_share_ = _uniform_share(Y, 0.5 if a is None else agreement**16)
+        # The labels may be untypical of their classes, which no held-out label shows. That is less
+        # likely with more labels, more classes, and a graph that agrees with the prediction.
+        trust = 0.5 if a is None else np.mean(scores[..., 3].argmax(1) == logits.argmax(1)) ** 16
+        scarcity = np.mean(1 / (Y > 0).sum(0)) / np.log2(Y.shape[1])
+        self.uniform_share_ = float((1 - TYPICAL * trust) * scarcity)
         return logits
 
-    def _network(self, X: Matrix, state: State) -> np.ndarray:
-        points = place(X, state, state["basis"].dtype)
-        weights = from_numpy(state["weights"]).to(self._device)
-        outputs = kernel_times(points, state["basis"], weights).cpu().numpy()
-        return _bounded(outputs, state["softening"])
-
-    def _vote(self, X: Matrix, state: State) -> np.ndarray:
-        found = nearest(place(X, state, state["keys"].dtype), state["keys"], self._device)
-        a = attention(*found, state["reach"], state["sharpness"])
-        return a @ np.eye(len(self.classes_))[state["guesses"]]
-
-    def _logits(self, X: Matrix) -> np.ndarray:
-        supervised, self_trained, graph = self.score_weights_
-        logits = supervised * self._network(X, self.supervised_).astype(np.float64)
+    def _logits(self, X: rules.Matrix) -> np.ndarray:
+        supervised, self_trained, vote = self.score_weights_
+        logits = supervised * network_scores(X, self.supervised_, self._device).astype(np.float64)
         if self_trained:
-            logits += self_trained * self._network(X, self.self_trained_)
-        if graph:
-            logits += graph * self._vote(X, self.graph_)
+            logits += self_trained * network_scores(X, self.self_trained_, self._device)
+        if vote:
+            graph = self.graph_
+            found = nearest(place(X, graph, graph["keys"].dtype), graph["keys"], self._device)
+            a = attention(*found, graph["reach"], graph["sharpness"])
+            logits += vote * (a @ np.eye(len(self.classes_))[graph["guesses"]])
         return logits
 
     def _decide(self, X: Any) -> np.ndarray:
@@ -225,23 +206,21 @@ class XCAClassifier(ClassifierMixin, SphereEstimator):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy on the rows that have a label."""
-        refuse_reordered(X, y=y, sample_weight=sample_weight)
+        rules.refuse_reordered(X, y=y, sample_weight=sample_weight)
         found = self.predict(X)
         labels, known = read_labels(y)
-        weights = plain(sample_weight, "sample_weight")
-        check_consistent_length(found, known, weights)
+        w = np.ones(len(found)) if sample_weight is None else plain(sample_weight, "sample_weight")
+        check_consistent_length(found, known, w)
         if not known.any():
             raise ValueError("y has no labels to score: every one is missing")
         if self.check_labels:
-            refuse_ambiguous(np.array([v for v in np.unique(labels) if v not in self.classes_]))
-        weights = None if weights is None else np.asarray(weights)[known]
-        return float(accuracy_score(labels, found[known], sample_weight=weights))
+            unseen = [label for label in np.unique(labels) if label not in self.classes_]
+            rules.refuse_ambiguous(np.array(unseen))
+        return float(accuracy_score(labels, found[known], sample_weight=np.asarray(w)[known]))
 
 
 def read_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
     """The labels that y holds, and a mask of their rows."""
-    if y is None:
-        raise ValueError("XCAClassifier requires y to be passed, but the target y is None")
     y = plain(y, "y")
     if hasattr(y, "isna") and np.any(y.isna()):  # pandas has missing values of its own
         y = np.where(y.isna(), None, y.astype(object))
@@ -258,17 +237,6 @@ def read_labels(y: Any) -> tuple[np.ndarray, np.ndarray]:
     return labels, known
 
 
-def _first_copies(X: Matrix) -> np.ndarray:
-    """For each row, the index of the first row that equals it."""
-    if sparse.issparse(X):
-        X = X.tolil()
-        rows: Any = zip(map(tuple, X.rows), map(tuple, X.data))
-    else:
-        rows = (row.tobytes() for row in X)
-    first: dict[Any, int] = {}
-    return np.array([first.setdefault(row, index) for index, row in enumerate(rows)])
-
-
 def _landmarks(Y: np.ndarray, seed: int) -> np.ndarray:
     """The rows of the networks' basis: labelled ones first, from every class in turn."""
     order = np.random.default_rng(seed).permutation(len(Y))
@@ -277,12 +245,7 @@ def _landmarks(Y: np.ndarray, seed: int) -> np.ndarray:
     return np.sort(order[turn.argsort(kind="stable")[:count]])
 
 
-def _bounded(scores: np.ndarray, softening: float) -> np.ndarray:
-    """Each row at a length below 1. Rows much shorter than ``softening`` keep their proportions."""
-    return scores / np.hypot(np.linalg.norm(scores, axis=1, keepdims=True), softening).clip(1e-30)
-
-
-def _propagate(a: sparse.csr_array, Y: np.ndarray, power: int) -> np.ndarray:
+def _propagate(a: rules.Matrix, Y: np.ndarray, power: int) -> np.ndarray:
     """The graph's scores, which outweigh a network's if the classes are apart.
 
     The momentum takes the walk as far as a step for each row would. If the classes are then nearly
@@ -291,25 +254,17 @@ def _propagate(a: sparse.csr_array, Y: np.ndarray, power: int) -> np.ndarray:
     """
     for factor in (1, 4):
         momentum = max(1 - power / (factor * len(Y)), 0)
-        U = _bounded(spread(a, Y, factor * power, momentum), 0)
+        U = bounded(spread(a, Y, factor * power, momentum), 0)
         separation = _separation(a, _with_guesses(Y, U))
         if separation < 0.1:
             break
     return U * ((1 - 1 / Y.shape[1]) ** 2 + separation)
 
 
-def _separation(a: sparse.csr_array, guesses: np.ndarray) -> float:
+def _separation(a: rules.Matrix, guesses: np.ndarray) -> float:
     """`SEPARATED` over the largest share of a class's attention that goes to other classes."""
     kept = (guesses * (a @ guesses)).sum(0) / guesses.sum(0).clip(1e-12)
     return SEPARATED / max(1 - kept.min(), 1e-12)
-
-
-def _uniform_share(Y: np.ndarray, trust: float) -> float:
-    """The chance that the labels are untypical of their classes, which no held-out label shows.
-
-    It falls with more labels, more classes, and the ``trust`` that the graph lends the prediction.
-    """
-    return float((1 - TYPICAL * trust) * np.mean(1 / (Y > 0).sum(0)) / np.log2(Y.shape[1]))
 
 
 def _with_guesses(Y: np.ndarray, scores: np.ndarray) -> np.ndarray:

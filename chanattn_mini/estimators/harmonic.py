@@ -16,14 +16,12 @@ from ..networks.stage_one import channel_scores, select_channels
 from ..networks.stage_one_stepwise import FEW_SITES, FIRST_LOOK, exact_features, select_degrees
 from ..theory.harmonics import harmonic_dims, harmonic_sum
 from ..theory.sphere import directions, sample_sphere
-from .base import SphereRegressor, plain
-from .rows import Rows, shuffled_folds
-from .rules import has_offset, warn
-from .solvers import Curve, Layer, descend, neurons
+from .base import SphereRegressor, plain, setting
+from .rules import shuffled_folds, warn
+from .solvers import Curve, Layer, Rows, descend
 
 PROBES = 16  # fits to pure noise, which show where the data leave the field undetermined
 RADIUS_TOLERANCE = 0.02  # admits the Earth's flattening, and coordinates rounded to two decimals
-HIGHEST_DEGREE = 10_000
 REGION = 0.75  # the least length of the mean of directions that lie in one region: a 60° cap's
 
 
@@ -64,7 +62,7 @@ class HarmonicRegressor(SphereRegressor):
         false_alarm: Roughly how often ``"auto"`` may keep a degree when y is pure noise.
         normalize: Accept rows of any length, and use their directions alone. An all-zero row is
             then left out of the fit, and predicted as the model's mean.
-        allow_outliers: Accept a fill code, such as −9999, that lies far outside its column of y.
+        allow_outliers: Accept a fill code, such as −9999, far outside its column of X or y.
         random_state: Seeds the first layer. The defaults use no randomness.
         device: Where to compute.
 
@@ -92,14 +90,14 @@ class HarmonicRegressor(SphereRegressor):
     [0, 3]
     """
 
-    max_degree: int | None = None
+    max_degree: int | None = setting(None, as_count, unless=[None])
     _: KW_ONLY
-    selection: str = "auto"
-    epsilon0: float | None = None
-    width: int | None = None
-    steps: int | str = "auto"
-    false_alarm: float = 0.01
-    normalize: bool = False
+    selection: str = setting("auto", check_choice, choices=("auto", "paper"))
+    epsilon0: float | None = setting(None, as_real, unless=[None])
+    width: int | None = setting(None, as_count, unless=[None], minimum=1)
+    steps: int | str = setting("auto", as_count, unless=["auto"])
+    false_alarm: float = setting(0.01, as_real)
+    normalize: bool = setting(False, check_choice, choices=(True, False))
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Run both stages on inputs of shape (n, d) and responses (n,) or (n, outputs).
@@ -110,14 +108,19 @@ class HarmonicRegressor(SphereRegressor):
         return self._fit_copy(X, y, sample_weight)
 
     def _fit(self, X: Any, y: Any, sample_weight: Any) -> None:
+        if (self.max_degree or 0) > 10_000:
+            raise ValueError("max_degree must be at most 10,000")
+        if self.selection == "paper" and self.epsilon0 is None:
+            raise ValueError("selection='paper' needs epsilon0; selection='auto' does not")
+        if self.false_alarm >= 1:
+            raise ValueError(f"false_alarm must lie between 0 and 1; got {self.false_alarm}")
         X, y, w = self._read_regression(X, y, sample_weight, columns=2)
-        self._check_settings()
         self.radius_ = None if self.normalize else float(np.median(np.hypot.reduce(X[w > 0], 1)))
-        points, live = self._directions(X[w > 0])
+        kept = (w > 0) & X.any(1) if self.normalize else w > 0
+        points = self._directions(X[kept])
         if len(points) < 2 or (sites := alike(points)).max() == 0:
             raise ValueError("X must hold at least 2 different directions")
-        y_live, w_live = (self._tensor(part[w > 0][live]) for part in (y.reshape(len(y), -1), w))
-        rows = Rows(points, y_live, w_live)
+        rows = Rows(points, self._tensor(y[kept].reshape(len(points), -1)), self._tensor(w[kept]))
         if sites.max() >= FEW_SITES:  # at fewer sites, only the repeats can show the noise
             rows = rows.merged(sites)
         stream, (n, d) = make_generator(self._seed(), "first layer"), rows.X.shape
@@ -128,31 +131,17 @@ class HarmonicRegressor(SphereRegressor):
             self._refuse_region(rows.less(rows.mean))
         self._advise(rows)
 
-    def _check_settings(self) -> None:
-        self._check(check_choice, "selection", choices=("auto", "paper"))
-        self._check(as_count, "max_degree", unless=(None,))
-        self._check(as_count, "width", unless=(None,), minimum=1)
-        self._check(as_count, "steps", unless=("auto",))
-        if (self.max_degree or 0) > HIGHEST_DEGREE:
-            raise ValueError(f"max_degree must be at most {HIGHEST_DEGREE:,}")
-        if self.selection == "paper" and self.epsilon0 is None:
-            raise ValueError("selection='paper' needs epsilon0; selection='auto' does not")
-        if as_real(self.false_alarm, "false_alarm") >= 1:
-            raise ValueError(f"false_alarm must lie between 0 and 1; got {self.false_alarm}")
-
     def _advise(self, rows: Rows) -> None:
         if not any(self.degrees_) and rows.spread.any():
             warn("no degree above 0 was kept, so the model predicts a constant though y varies")
         elif (highest := len(self.energies_) - 1) in self.degrees_:
             warn(f"degree {highest} was kept and is the highest tried: there may be more above it")
-        if self.selection != "paper" and self.steps != "auto" and has_offset(rows):
-            warn("y's mean dwarfs its spread, and is not set aside; subtract it")
         if self.width and self.width < (rank := round((self.tau_**2).sum())):
             warn(f"width = {self.width} cannot express all {rank:,} harmonics that were kept")
 
-    def _directions(self, X: np.ndarray) -> tuple[Tensor, np.ndarray]:
-        lengths = np.hypot.reduce(X, axis=1)
+    def _directions(self, X: np.ndarray) -> Tensor:
         if self.radius_ is not None:
+            lengths = np.hypot.reduce(X, axis=1)
             worst = lengths[abs(lengths - self.radius_).argmax()]
             if abs(worst - self.radius_) > RADIUS_TOLERANCE * self.radius_:
                 raise ValueError(
@@ -160,42 +149,35 @@ class HarmonicRegressor(SphereRegressor):
                     f"the typical training row {self.radius_:.4g}. If lengths matter, use "
                     "XCARegressor; if only directions do, fit with normalize=True"
                 )
-        return directions(self._tensor(X[lengths > 0])), lengths > 0
+        return directions(self._tensor(X))
 
     def _stage_one(self, rows: Rows, Q: Tensor, shape: tuple[int, ...]) -> None:
-        L = self.max_degree
-        if L is None and self.selection == "paper":
-            L = FIRST_LOOK
-        found = select_degrees(*rows, None if L is None else int(L), self.false_alarm)
-        degrees, energies, errors = zip(*found)
+        default = FIRST_LOOK if self.selection == "paper" else None
+        highest = default if self.max_degree is None else int(self.max_degree)
+        degrees, energies, errors = zip(*select_degrees(*rows, highest, self.false_alarm))
         self.degrees_ = sorted(set().union(*degrees))
         self.energies_ = plain(torch.stack(energies, 1)).reshape(-1, *shape)
         self.energy_errors_ = plain(torch.stack(errors, 1)).reshape(-1, *shape)
-        L = len(self.energies_) - 1
-        if self.selection == "paper" and self.epsilon0 is not None:
-            self.scores_ = plain(channel_scores(rows.X, rows.y * rows.root**2, Q, L))
+        if self.selection == "paper" and self.epsilon0 is not None and highest is not None:
+            self.scores_ = plain(channel_scores(rows.X, rows.y * rows.root**2, Q, highest))
             kept = select_channels(self.scores_, Q.shape[1], self.epsilon0)
             self.degrees_ = kept.nonzero()[:, 0].tolist()
 
     def _stage_two(self, rows: Rows, Q: Tensor | None, shape: tuple[int, ...]) -> None:
-        degrees = set(self.degrees_)
-        if self.selection == self.steps == "auto":
-            degrees.add(0)
-        mean = rows.mean if self.steps == "auto" and 0 in degrees else torch.zeros_like(rows.mean)
+        degrees = [0, *self.degrees_] if self.selection == self.steps == "auto" else self.degrees_
+        auto = self.steps == "auto"
+        mean = rows.mean if auto and 0 in degrees else torch.zeros_like(rows.mean)
         rows = rows.less(mean)
-        kept = np.isin(np.arange(max(degrees, default=0) + 1), list(degrees))
+        kept = np.isin(np.arange(max(degrees, default=0) + 1), degrees)
         self.tau_ = kept * harmonic_dims(rows.X.shape[1], len(kept) - 1).sqrt().numpy()
         curve = self._curve(rows, Q)
         self.coefficients_ = np.array(cast(partial, curve.layer.kernel).keywords["coefficients"])
-        if self.steps == "auto":
-            steps = curve.cross_validated(rows)
-        else:
-            steps = [int(self.steps)] * len(mean)
+        steps = curve.cross_validated(rows) if auto else [int(self.steps)] * len(mean)
         self.steps_, self.output_steps_ = max(steps), steps
         self.basis_, weights = (plain(part).copy() for part in curve.solve(steps))
         self.weights_ = weights.reshape(-1, *shape)
         self.intercept_ = plain(mean).reshape(shape)
-        self.eigenvalues_ = plain(curve.eigenvalues)
+        self.eigenvalues_ = plain(curve.path.eigenvalues)
         self._measure_noise(curve, rows, Q)
 
     def _curve(self, rows: Rows, Q: Tensor | None) -> Curve:
@@ -206,7 +188,8 @@ class HarmonicRegressor(SphereRegressor):
         activation = partial(harmonic_sum, coefficients=self.tau_.tolist())
         kernel = partial(harmonic_sum, coefficients=kept.tolist())
         if Q is not None or not rank:
-            return descend(neurons(activation, rows.X[:1] if Q is None else Q), rows)
+            Q = rows.X[:1] if Q is None else Q
+            return descend(Layer(activation, Q, len(Q) ** -0.5), rows)
         if 1.25 * rank >= n:
             return descend(kernel, rows)
         # A few neurons span the kernel's features, which their values at the neurons determine.
@@ -217,16 +200,12 @@ class HarmonicRegressor(SphereRegressor):
 
     def _measure_noise(self, curve: Curve, rows: Rows, Q: Tensor | None) -> None:
         """Fit pure noise too, if the noise in some prediction could exceed the spread of y."""
-        path = curve.path
-        learnt = path.learnt(self.steps_)
-        residual = curve.losses(self.output_steps_, rows).diagonal()
-        noise = residual * path.n / (path.n - learnt.sum()).clamp(min=1)
-        share = (noise / rows.spread.square()).nan_to_num(0, 0)
-        gain = (learnt**2 / path.eigenvalues).nan_to_num().max()
-        worst = share.max() * gain * int(np.count_nonzero(self.tau_)) / path.n
-        self.noise_share_ = plain(share)
+        n, learnt = len(rows.X), curve.path.learnt(self.steps_)
+        misfit = curve.losses(self.output_steps_, rows).diagonal() / rows.spread.square()
+        self.noise_share_ = plain(misfit.nan_to_num(0, 0) * n / (n - learnt.sum()).clamp(min=1))
+        gain = float((learnt**2 / curve.path.eigenvalues).nan_to_num().max()) / n
         self.noise_weights_ = np.empty((len(self.basis_), 0))
-        if self.steps == "auto" and worst > 1:
+        if self.steps == "auto" and self.noise_share_.max() * gain * np.sum(self.tau_ > 0) > 1:
             probes = self._curve(rows._replace(y=_pure_noise(rows)), Q)
             self.noise_weights_ = plain(probes.solve([self.steps_] * PROBES)[1])
 
@@ -250,13 +229,14 @@ class HarmonicRegressor(SphereRegressor):
 
     def predict(self, X: Any) -> np.ndarray:
         """Predictions of shape (n,) or (n, outputs), in float64."""
-        points, live = self._directions(self._read(X))
-        weights = self.weights_.reshape(len(self.basis_), -1)
-        basis = self._tensor(self.basis_)
+        X = self._read(X)
+        self._refuse_fill_values("X", X, self.input_limits_)
+        basis, weights = self._tensor(self.basis_), self.weights_.reshape(len(self.basis_), -1)
         features = partial(harmonic_sum, Y=basis, coefficients=self.coefficients_.tolist())
-        both = read_out(features, points, self._tensor(np.hstack([weights, self.noise_weights_])))
-        fit, probes = np.hsplit(plain(both), [weights.shape[1]])
+        both = self._tensor(np.hstack([weights, self.noise_weights_]))
+        outputs = plain(read_out(features, self._directions(X), both))
+        fit, probes = np.hsplit(outputs, [weights.shape[1]])
         noise = np.square(probes).sum(1, keepdims=True) / PROBES * self.noise_share_
-        out = np.tile(self.coefficients_[0] * weights.sum(0), (len(live), 1))
-        out[live] = fit / np.maximum(noise, 1)
+        out = fit / np.maximum(noise, 1)
+        out[~X.any(1)] = self.coefficients_[0] * weights.sum(0)  # the mean over all directions
         return out.reshape(-1, *self.weights_.shape[1:]) + self.intercept_

@@ -7,9 +7,7 @@ from scipy.special import softmax
 from sklearn.utils.extmath import row_norms
 from torch.nn.functional import embedding_bag
 
-from .._core.memory import row_blocks
-from .._core.progress import track
-from .placement import products
+from .network import products
 from .rules import Matrix
 
 NEIGHBOURS = 30
@@ -25,9 +23,8 @@ def nearest(points: Matrix, keys: Matrix, device: torch.device) -> tuple[np.ndar
     count = min(NEIGHBOURS + 1, keys.shape[0])
     gaps = np.empty((points.shape[0], count))
     indices = np.empty(gaps.shape, int)
-    blocks = row_blocks(len(gaps), 8 * keys.shape[0], device, 2**28)
     halves = torch.from_numpy(row_norms(keys, squared=True) / 2).to(device)
-    for rows, block in zip(track(blocks, "neighbours"), products(points, keys, blocks, device)):
+    for rows, block in products(points, keys, device, 2**28):
         top = block.sub_(halves).topk(count)
         gaps[rows] = row_norms(points[rows], squared=True)[:, None] / 2 - top.values.cpu().numpy()
         indices[rows] = top.indices.cpu().numpy()

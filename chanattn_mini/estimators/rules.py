@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from scipy import sparse
 from sklearn.metrics import euclidean_distances
+from sklearn.model_selection import GroupKFold
 from sklearn.preprocessing import StandardScaler
 
-from .._core.repeats import TOLERANCE, alike
-from .rows import Rows
+from .._core.repeats import TOLERANCE, alike, renumber
+from .solvers import Rows
 
 Matrix = Any  # a NumPy array or a CSR matrix
 warn = partial(warnings.warn, stacklevel=5)  # at the user's line, from a step of `_fit`
@@ -48,9 +49,8 @@ def refuse_fill_values(name: str, table: Matrix, limits: np.ndarray | None = Non
         for code in values[is_code] if len(rest) else ():
             if abs(code - code.clip(rest[0], rest[-1])) > np.ptp(rest) / 2:
                 raise ValueError(
-                    f"column {k} of {name} holds {code:g}, far from its other values. If that "
-                    "marks missing data, drop those rows or impute them; if not, set "
-                    "allow_outliers=True"
+                    f"column {k} of {name} holds {code:g}, far from its other values. If it marks "
+                    "missing data, drop or impute those rows; if not, set allow_outliers=True"
                 )
 
 
@@ -80,13 +80,25 @@ def is_usable(Q: Matrix, X: Matrix) -> bool:
     return not apart
 
 
-def subjects(X: np.ndarray) -> np.ndarray:
-    """A number for each row, shared by equal rows: they are readings of one subject.
+def first_copies(X: Matrix) -> np.ndarray:
+    """For each row, the index of the first row that equals it."""
+    if sparse.issparse(X):
+        X = X.tolil()
+        rows: Any = zip(map(tuple, X.rows), map(tuple, X.data))
+    else:
+        rows = (row.tobytes() for row in X)
+    first: dict[Any, int] = {}
+    return np.array([first.setdefault(row, index) for index, row in enumerate(rows)])
 
-    The exception is a table of categories, in which one pair of rows in 50 is equal by chance.
+
+def subjects(X: np.ndarray, exact: bool) -> np.ndarray:
+    """A number for each row, shared by rows that are equal, up to rounding unless ``exact``.
+
+    They are readings of one subject, except in a table of categories: one whose columns have so
+    few values that one pair of rows in 50 is equal by chance.
     """
     Z = StandardScaler().fit(without_extremes(X)).transform(X)
-    same = alike(torch.from_numpy(Z))
+    same = renumber(first_copies(X)) if exact else alike(torch.from_numpy(Z))
     shares = (np.unique(column.round(6), return_counts=True)[1] / len(Z) for column in Z.T)
     by_chance = same.max() + 1 < len(Z) and np.prod([share @ share for share in shares]) > 1 / 50
     return np.arange(len(Z)) if by_chance else same
@@ -104,9 +116,13 @@ def near_copies(rows: Rows) -> np.ndarray:
     return alike(torch.column_stack([rows.X * (TOLERANCE / near), rows.X.new_tensor(answers)]))
 
 
-def has_offset(rows: Rows) -> bool:
-    """Whether the mean of some output dwarfs its spread."""
-    return bool(((rows.mean.abs() > 10 * rows.spread) & (rows.spread > 0)).any())
+def shuffled_folds(units: np.ndarray, count: int, seed: int) -> list:
+    """The rows to fit and to hold out, in folds that never split one of the ``units``."""
+    units = renumber(units)
+    if not units.any():  # one observation, which is its own best prediction
+        return [(np.arange(len(units)), np.arange(len(units)))]
+    splitter = GroupKFold(min(count, units.max() + 1), shuffle=True, random_state=seed)
+    return list(splitter.split(units, groups=units))
 
 
 def refuse_ambiguous(classes: np.ndarray) -> None:
@@ -126,9 +142,8 @@ def refuse_ambiguous(classes: np.ndarray) -> None:
 def refuse_reordered(X: Any, **others: Any) -> None:
     """scikit-learn pairs rows by position, and pandas by index. Refuse where the two disagree."""
     for name, other in others.items():
-        if not (hasattr(X, "iloc") and hasattr(other, "iloc")) or X.index.equals(other.index):
-            continue
-        if len(X) == len(other) and set(X.index) == set(other.index):
+        indexed = hasattr(X, "iloc") and hasattr(other, "iloc") and len(X) == len(other)
+        if indexed and not X.index.equals(other.index) and set(X.index) == set(other.index):
             raise ValueError(
                 f"X and {name} have the same index in different orders. If their rows are already "
                 f"in the same order, as after reset_index on one of them, pass {name}.to_numpy(). "

@@ -20,7 +20,6 @@ from .harmonic import HarmonicRegressor
 from .xca import XCARegressor
 
 FORMAT, VERSION = "chanattn_mini.model", 4
-Model = Any  # an instance of one of the classes
 _CLASSES: Any = {kind.__name__: kind for kind in (XCARegressor, XCAClassifier, HarmonicRegressor)}
 _CSR = ("data", "indices", "indptr", "shape")
 
@@ -32,7 +31,7 @@ def _checksum(description: str, arrays: dict[str, np.ndarray]) -> str:
     return digest.hexdigest()
 
 
-def _parameters(model: Model) -> dict[str, Any]:
+def _parameters(model: Any) -> dict[str, Any]:
     saved = {}
     for name, value in model.get_params(deep=False).items():
         value = str(value) if isinstance(value, torch.device) else value
@@ -47,7 +46,7 @@ def _parameters(model: Model) -> dict[str, Any]:
     return saved
 
 
-def save(model: Model, path: PathLike) -> None:
+def save(model: Any, path: PathLike) -> None:
     """Write a fitted estimator to ``path``, atomically.
 
     A model may hold its inputs, so share it as you would share those. A classifier holds its
@@ -62,20 +61,14 @@ def save(model: Model, path: PathLike) -> None:
     """
     kind = type(model).__name__
     if type(model) not in _CLASSES.values():
-        raise TypeError(
-            f"model must be one of {', '.join(_CLASSES)}; got {kind}. "
-            "For a network, save its state_dict()"
-        )
+        raise TypeError(f"{kind} is none of {', '.join(_CLASSES)}; save a network's state_dict()")
     check_is_fitted(model)
     if callable(getattr(model, "kernel_", None)):
-        raise TypeError(
-            "the model's kernel is a function, and this format holds no code; pickle it"
-        )
+        raise TypeError("a saved model holds no code, so pickle a model with a kernel function")
     arrays: dict[str, np.ndarray] = {}
     values, dtypes = {}, {}
-    for name, value in vars(model).items():
-        if not name.endswith("_"):
-            continue
+    fitted = {name: value for name, value in vars(model).items() if name.endswith("_")}
+    for name, value in fitted.items():
         if isinstance(value, dict):
             for key, array in value.items():
                 if sparse.issparse(array):
@@ -98,7 +91,7 @@ def save(model: Model, path: PathLike) -> None:
         scratch.write_bytes(safetensors.numpy.save(arrays, metadata))
 
 
-def load(path: PathLike) -> Model:
+def load(path: PathLike) -> Any:
     """Read an estimator that `save` wrote, in this release or any earlier one.
 
     If the device that it was fitted on is not there, its ``device`` becomes ``"auto"``.

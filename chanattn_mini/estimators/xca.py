@@ -1,6 +1,5 @@
 """Paper A's network as an estimator, for data that need not lie on a sphere."""
 
-import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from functools import lru_cache, partial
@@ -26,9 +25,8 @@ from ..theory.kernels import Kernel, kernel_matrix, relu_kernel
 from ..theory.sphere import directions, sample_weights
 from ..theory.stopping import stopping_time
 from . import rules
-from .base import HEIGHT, SphereRegressor, plain
-from .rows import Fold, Rows, choose, shuffled_folds
-from .solvers import Layer, Problem, Training, neurons
+from .base import HEIGHT, SphereRegressor, plain, setting
+from .solvers import Layer, Problem, Rows, Training, choose
 
 POWERS = (0.0, 0.25, 0.5, 1.0, 2.0)
 MOST_EXACT_ROWS = 10_000
@@ -103,22 +101,22 @@ class XCARegressor(SphereRegressor):
     True
     """
 
-    width: int | None = None
+    width: int | None = setting(None, as_count, unless=[None], minimum=1)
     _: KW_ONLY
-    attention_power: float | str = "auto"
-    center: bool = False
+    attention_power: float | str = setting("auto", as_real, unless=["auto"], zero=True)
+    center: bool = setting(False, check_choice, choices=(True, False))
     kernel: Kernel | None = None
-    landmarks: int | str | None = "auto"
-    steps: int | str = "auto"
-    lr: float | None = None
-    solver: str = "spectral"
-    lift: bool | str = "auto"
-    center_y: bool | str = "auto"
-    noise: float | None = None
-    target_norm: float = 1.0
+    landmarks: int | str | None = setting("auto", as_count, unless=["auto", None], minimum=1)
+    steps: int | str = setting("auto", as_count, unless=["auto", "theory"])
+    lr: float | None = setting(None, as_real, unless=[None])
+    solver: str = setting("spectral", check_choice, choices=("spectral", "gd", "sgd"))
+    lift: bool | str = setting("auto", check_choice, choices=("auto", True, False))
+    center_y: bool | str = setting("auto", check_choice, choices=("auto", True, False))
+    noise: float | None = setting(None, as_real, unless=[None])
+    target_norm: float = setting(1.0, as_real)
     cv: Any = 5
-    max_steps: int = 2000
-    batch_size: int = 64
+    max_steps: int = setting(2000, as_count, minimum=1)
+    batch_size: int = setting(64, as_count, minimum=1)
 
     def fit(
         self, X: Any, y: Any, Q: Any = None, sample_weight: Any = None, groups: Any = None
@@ -132,11 +130,16 @@ class XCARegressor(SphereRegressor):
                 copies of the row, and a row of ``Q`` has weight 1.
             groups: Each row's group, which validation never splits; a splitter gets them too.
         """
+        if self.solver in ("gd", "sgd") and self.width is None:
+            raise ValueError(f"solver={self.solver!r} trains a real network: set width, say 1000")
+        if self.kernel is not None and not callable(self.kernel):
+            raise TypeError(f"kernel must be a function kernel(X, Y); got {self.kernel!r}")
+        if self.width is not None and (self.kernel or self.landmarks not in ("auto", None)):
+            raise ValueError("kernel and landmarks are for infinite width: set width=None")
         return self._fit_copy(X, y, Q, sample_weight, groups)
 
     def _fit(self, X: Any, y: Any, Q: Any, sample_weight: Any, groups: Any) -> None:
         X, y, w = self._read_regression(X, y, sample_weight)
-        self._check_settings()
         seed, kept = self._seed(), w > 0
         validates = "auto" in (self.attention_power, self.steps)
         self._fit_lift(X[kept], w[kept], validates)
@@ -146,7 +149,7 @@ class XCARegressor(SphereRegressor):
         Q = self._read_unlabelled(Q)
         has_pool = Q is not None and rules.is_usable(Q, X[kept])
         unlabelled = self._points(Q, "Q") if has_pool else points[:0]
-        same = rules.subjects(X[kept])
+        same = rules.subjects(X[kept], exact=self.kernel is not None)  # which may resolve any gap
         distinct = rows.merged(same)
         model = self._model(distinct.X, unlabelled, seed)
 
@@ -154,35 +157,17 @@ class XCARegressor(SphereRegressor):
             part = rows.take(index)
             offset = part.mean if centres_y else torch.zeros_like(part.mean)
             part = part.merged(same[index]) if self.solver == "spectral" else part
-            return Problem(part.less(offset), offset, unlabelled, model, self.center, self.lr)
+            inputs = torch.cat([part.X, unlabelled])  # in Q, an unlabelled row has the weight 1
+            Q = Rows(inputs, inputs[:, :0], torch.cat([part.w, inputs.new_ones(len(unlabelled))]))
+            return Problem(part.less(offset), offset, Q, model, self.center, self.lr)
 
-        folds = []
-        if validates:
-            folds = self._folds(X, y, kept, rules.near_copies(distinct)[same], groups, seed)
+        units = rules.near_copies(distinct)[same]
+        folds = self._folds(X, y, kept, units, groups, seed) if validates else []
         whole = problem(slice(None))
-        basis, weights = self._solve(whole, problem, rows, folds, seed)
-        self.basis_ = plain(basis).copy()
-        self.weights_ = plain(weights).reshape(-1, *y.shape[1:])
+        self.basis_, weights = self._solve(whole, problem, rows, folds, seed)
+        self.weights_ = weights.reshape(-1, *y.shape[1:])
         self.intercept_ = plain(whole.offset).reshape(y.shape[1:])
-        self._advise(whole.rows, float(rows.spread.max()))
-
-    def _check_settings(self) -> None:
-        self._check(check_choice, "solver", choices=("spectral", "gd", "sgd"))
-        self._check(check_choice, "lift", "center_y", choices=("auto", True, False))
-        self._check(check_choice, "center", choices=(True, False))
-        self._check(as_count, "width", unless=(None,), minimum=1)
-        self._check(as_count, "landmarks", unless=("auto", None), minimum=1)
-        self._check(as_count, "steps", unless=("auto", "theory"))
-        self._check(as_count, "max_steps", "batch_size", minimum=1)
-        self._check(as_real, "attention_power", unless=("auto",), zero=True)
-        self._check(as_real, "lr", "noise", unless=(None,))
-        self._check(as_real, "target_norm")
-        if self.solver != "spectral" and self.width is None:
-            raise ValueError(f"solver={self.solver!r} trains a real network: set width, say 1000")
-        if self.kernel is not None and not callable(self.kernel):
-            raise TypeError(f"kernel must be a function kernel(X, Y); got {self.kernel!r}")
-        if self.width is not None and (self.kernel or self.landmarks not in ("auto", None)):
-            raise ValueError("kernel and landmarks are for infinite width: set width=None")
+        self._advise(float(rows.spread.max()))
 
     def _points(self, X: np.ndarray, name: str) -> Tensor:
         if self.needs_unit_rows_ and not _unit_rows(X):
@@ -198,8 +183,6 @@ class XCARegressor(SphereRegressor):
 
     def _fit_lift(self, X: np.ndarray, w: np.ndarray, validates: bool) -> None:
         """Find what centres the rows and gives them a mean square of 1, if they are lifted."""
-        self._refuse_fill_values("X", X)
-        self.input_limits_ = rules.column_limits(X)
         if self.lift == "auto":
             self.needs_unit_rows_ = _unit_rows(X)
             self.lifted_ = not self.needs_unit_rows_ or (validates and self.kernel is None)
@@ -213,9 +196,9 @@ class XCARegressor(SphereRegressor):
         scaler = StandardScaler().fit(rules.without_extremes(X), sample_weight=w)
         varies = np.isclose(scaler.scale_**2, scaler.var_, atol=0)
         if self.needs_unit_rows_:  # the columns share a unit, so their relative sizes stay
-            size = math.sqrt(scaler.var_.sum() or 1)
+            size = np.sqrt(scaler.var_.sum() or 1)
         else:
-            size = scaler.scale_ * math.sqrt(max(varies.sum(), 1))
+            size = scaler.scale_ * np.sqrt(max(varies.sum(), 1))
         self.input_mean_, self.input_scale_ = scaler.mean_, np.where(varies, 1 / size, 0)
 
     def _kernel(self) -> Kernel:
@@ -228,7 +211,7 @@ class XCARegressor(SphereRegressor):
         self.infinite_width_, self.kernel_, self.landmarks_ = self.width is None, self.kernel, None
         if self.width is not None:
             W0 = sample_weights(self.width, X.shape[1], seed=seed, dtype=torch.float64)
-            return neurons(relu_features, W0.to(X))
+            return Layer(relu_features, W0.to(X), len(W0) ** -0.5)
         Q = X if self.attention_power == 0 else torch.cat([X, unlabelled])
         n, count = len(X), self.landmarks
         if count == "auto":
@@ -245,7 +228,7 @@ class XCARegressor(SphereRegressor):
         basis = Q[np.r_[:fixed, fixed + drawn]]
         return Layer(self._kernel(), basis, kernel_spectrum(self._kernel(), basis).vectors)
 
-    def _folds(self, X: Any, y: Any, kept: Any, units: Any, groups: Any, seed: int) -> list[Fold]:
+    def _folds(self, X: Any, y: Any, kept: Any, units: Any, groups: Any, seed: int) -> list:
         """Folds of the ``kept`` rows of X and y, among which the ``units`` number the copies."""
         if groups is not None:
             groups = np.asarray(plain(groups, "groups"))
@@ -255,25 +238,19 @@ class XCARegressor(SphereRegressor):
                 raise ValueError("groups has missing values; give each such row a group of its own")
         if isinstance(self.cv, Integral):
             count = as_count(self.cv, "cv", 2)
-            folds = shuffled_folds(units if groups is None else groups[kept], count, seed)
-            folds = folds[: math.ceil(10_000 * count / (units.max() + 1))]
+            folds = rules.shuffled_folds(units if groups is None else groups[kept], count, seed)
+            folds = folds[: int(np.ceil(10_000 * count / (units.max() + 1)))]
         else:
             index, splits = kept.cumsum() - 1, check_cv(self.cv).split(X, y, groups)
             folds = [(index[fit][kept[fit]], index[held][kept[held]]) for fit, held in splits]
             folds = [(fit, held) for fit, held in folds if len(fit) and len(held)]
         if not folds:
             raise ValueError("cv gave no folds; a generator of splits can be used only once")
-        leaked = np.mean([np.isin(units[held], units[fit]).mean() for fit, held in folds])
-        if leaked > 0.1 and units.any():
-            rules.warn(
-                f"{leaked:.0%} of the held-out rows are copies of training rows, so validation "
-                "favours overfitting; drop the copies, or give cv a number of folds and no groups"
-            )
+        if units.any() and any(np.isin(units[out], units[fit]).mean() > 0.1 for fit, out in folds):
+            rules.warn("the folds split copies of a row, so validation overfits; drop the copies")
         return folds
 
-    def _solve(
-        self, whole: Problem, problem: Callable, rows: Rows, folds: list[Fold], seed: int
-    ) -> tuple[Tensor, Tensor]:
+    def _solve(self, whole: Problem, problem: Callable, rows: Rows, folds: list, seed: int) -> Any:
         """Choose the power and the steps, and return the basis and weights for all rows."""
         exact = self.solver == "spectral"
         solver: Callable = Problem.closed_form
@@ -282,8 +259,8 @@ class XCARegressor(SphereRegressor):
                 raise ValueError("center=True takes sample_weight only with solver='spectral'")
             # How far the first layer moves depends on y's unit, which a validated stop may set.
             unit = rows.spread.where((rows.spread > 0) & (self.steps == "auto"), 1)
-            batch = self.batch_size if self.solver == "sgd" else None
-            solver = partial(Training, unit=unit, rates={}, batch_size=batch, seed=seed)
+            batches = {"batch_size": self.batch_size, "seed": seed} if self.solver == "sgd" else {}
+            solver = partial(Training, unit=unit, rates={}, batches=batches)
             folds = folds[:1]
         self.noise_ = None
         if self.steps == "theory":
@@ -300,10 +277,11 @@ class XCARegressor(SphereRegressor):
             except DivergenceError:  # `Training` has lowered that rate, so choose the steps again
                 if self.lr or not attempts_left:
                     raise
-        self.attention_power_, self.lr_ = power, refit(power).lr
+        path = refit(power).path
+        self.attention_power_, self.lr_ = power, path.lr
         self.steps_, self.output_steps_ = max(steps), steps
-        self.eigenvalues_ = plain(refit(power).eigenvalues)
-        return solution
+        self.eigenvalues_ = plain(path.eigenvalues)
+        return tuple(plain(part).copy() for part in solution)
 
     def _candidates(self, refit: Callable, w: Tensor, power: float) -> list[int]:
         """The steps to choose from at one power."""
@@ -315,11 +293,12 @@ class XCARegressor(SphereRegressor):
             return [int(self.steps)]
         n = round(float(w.sum() ** 2 / w.square().sum()))  # Kish's effective number
         level = self.noise_ / self.target_norm
-        stop = stopping_time(refit(power).eigenvalues, n=n, noise=level, lr=refit(power).lr)
+        path = refit(power).path
+        stop = stopping_time(path.eigenvalues, n=n, noise=level, lr=path.lr)
         return [stop if exact else min(stop, self.max_steps)]
 
     def _validate(
-        self, solver: Callable, problem: Callable, rows: Rows, folds: list[Fold], grid: dict
+        self, solver: Callable, problem: Callable, rows: Rows, folds: list, grid: dict
     ) -> tuple[float, list[int]]:
         """The best power of the ``grid``, and each output's best step at it."""
         powers, steps = np.array([(p, t) for p in grid for t in grid[p]], float).T
@@ -335,10 +314,8 @@ class XCARegressor(SphereRegressor):
         power = float(powers[choose(losses)[0]])
         return power, [grid[power][row] for row in choose(losses[powers == power])[1]]
 
-    def _advise(self, rows: Rows, spread: float) -> None:
+    def _advise(self, spread: float) -> None:
         """Warn of a model that the settings, and not the data, have made poor."""
-        if rules.has_offset(rows):
-            rules.warn("y's mean dwarfs its spread, and is not set aside; set center_y=True")
         reach = self.lr_ * self.steps_ * self.eigenvalues_[0]
         if spread and self.solver == "spectral" and self.steps == self.steps_ and 0 < reach < 1e-3:
             rules.warn(f"at lr = {self.lr_:.3g}, these steps learn almost nothing; use lr=None")
@@ -346,9 +323,8 @@ class XCARegressor(SphereRegressor):
         unsuited = self.steps_ == 0 or spread > 3 * self.target_norm or far_smaller
         if spread and self.steps == "theory" and unsuited:
             rules.warn(
-                f"steps='theory' stopped at step {self.steps_:,}, for a target of RKHS norm "
-                f"{self.target_norm:g}, while y has a spread of {spread:.3g}; set target_norm "
-                "in the units of y, or use steps='auto'"
+                f"steps='theory' stopped at step {self.steps_:,}. y has a spread of {spread:.3g}, "
+                f"but target_norm is {self.target_norm:g}; set it in y's units, or use steps='auto'"
             )
         elif spread and self.steps == "auto" and self.steps_ == 0:
             rules.warn(

@@ -93,3 +93,11 @@ def test_random_state(model):
     )
     np.testing.assert_allclose(first, again, atol=1e-12)
     assert not np.allclose(first, other)
+
+
+@pytest.mark.parametrize("Model", [ca.XCARegressor, ca.HarmonicRegressor, ca.XCAClassifier])
+def test_every_setting_refuses_nonsense_by_its_name(Model):
+    points = ca.sample_sphere(30, 3, seed=0)
+    for name in Model().get_params():
+        with pytest.raises((ValueError, TypeError), match=name):
+            Model(**{name: "no"}).fit(points, points[:, 0] > 0)

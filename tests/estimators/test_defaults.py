@@ -135,6 +135,7 @@ def test_fill_values_are_refused(fill, count):
         (ca.XCARegressor(), (X, RESPONSE[:200]), "column 3 of X"),
         (ca.XCARegressor(), (TABLE[:200], y), "column 0 of y"),
         (ca.HarmonicRegressor(), (points(200), y), "column 0 of y"),
+        (ca.HarmonicRegressor(normalize=True), (X, RESPONSE[:200]), "column 3 of X"),
         (ca.XCAClassifier(), (X, RESPONSE[:200] > 14), "column 3 of X"),
     ]:
         with pytest.raises(ValueError, match=f"{place} holds.*allow_outliers=True"):
@@ -163,6 +164,14 @@ def test_a_fill_value_is_no_longitude(fill):
     np.testing.assert_allclose(ca.from_lat_lon(20, 380), ca.from_lat_lon(20, 20))
     with pytest.raises(ValueError, match="lon must lie between"):
         ca.from_lat_lon([20, 20], [5, fill])
+
+
+def test_a_fill_value_is_no_direction():
+    X = noise((100, 3))
+    model = ca.HarmonicRegressor(normalize=True).fit(X, X[:, 0] / np.linalg.norm(X, axis=1))
+    np.testing.assert_allclose(model.predict([[3000, 4000, 0]]), 0.6)
+    with pytest.raises(ValueError, match="column 1 of X holds -9999"):
+        model.predict([[1, -9999, 0]])
 
 
 def test_a_fill_value_needs_no_huge_gap():

@@ -72,10 +72,8 @@ def test_a_large_offset_hides_no_degree():
         (ca.XCARegressor(steps="theory"), TABLE, PROGRESS / 1e6, "target_norm"),
         (ca.XCARegressor(), np.eye(6), np.eye(6), "chose 0 steps"),
         (ca.XCARegressor(steps=5, lr=1, attention_power=30), TABLE, PROGRESS, "almost nothing"),
-        (ca.XCARegressor(steps=5, attention_power=1), np.eye(3), [100, 101, 99], "center_y"),
-        (ca.HarmonicRegressor(steps=5), sphere(99)[0], sphere(99)[1] + 1e3, "mean dwarfs"),
         (ca.HarmonicRegressor(1), sphere(99)[0], 1 + sphere(99, 1)[1], "predicts a constant"),
-        (ca.XCARegressor(cv=KFold(2)), [*TABLE[:50]] * 2, [*PROGRESS[:50]] * 2, "are copies"),
+        (ca.XCARegressor(cv=KFold(2)), [*TABLE[:50]] * 2, [*PROGRESS[:50]] * 2, "split copies"),
     ],
 )
 def test_a_poor_model_is_announced_at_the_call(model, X, y, message):
@@ -126,6 +124,16 @@ def test_readings_at_equal_rows_share_a_fold():
     )
     np.testing.assert_allclose(plain, grouped)
     assert r2_score(y[60:], plain) > 0.25
+
+
+def test_a_kernel_may_resolve_rows_that_look_equal_beside_their_columns_spread():
+    """Readings within bursts, which lie ten million times their length apart."""
+    within = np.random.default_rng(0).random(600)
+    time = 1e7 * (np.arange(600) // 30) + within
+    X, y = np.column_stack([time, -time]), np.sin(6 * within)
+    model = ca.XCARegressor(attention_power=0, lift=False, random_state=0)
+    model.set_params(kernel=lambda A, B: (-10 * (A[:, :1] - B[:, 0]).square()).exp())
+    assert model.fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.9
 
 
 def test_sparse_rows_are_fitted_as_dense_ones():

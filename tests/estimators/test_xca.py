@@ -148,6 +148,20 @@ def test_the_refit_runs_at_the_validated_rate(Model):
     assert model.score(table[300:], target[300:]) > 0.3
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("solver", ["gd", "sgd"])
+def test_a_rate_that_diverges_in_validation_is_lowered(Model, solver):
+    table, target = load_diabetes(return_X_y=True)
+    model = Model(60, solver=solver, steps="theory", target_norm=100, max_steps=200)
+    assert model.fit(table[:300], 10 * target[:300]).score(table[300:], 10 * target[300:]) > 0.2
+
+
+def test_the_validated_stop_of_the_theory_is_the_refitted_one(Model):
+    model = Model(steps="theory", target_norm=2).fit(X, y)
+    path = model.validation_path_
+    assert path["steps"][path["loss"].argmin()] == model.steps_
+
+
 @pytest.mark.parametrize("steps", [100, "theory"])
 def test_sgd_needs_no_room_for_the_closed_form(Model, steps):
     points = ca.sample_sphere(600, 4, seed=0)

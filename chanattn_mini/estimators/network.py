@@ -1,4 +1,4 @@
-"""How the classifier scales its rows: one rule for tables, pixels, embeddings and text."""
+"""The classifier's infinitely wide ReLU network: how it scales its rows, and its ridge fit."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,8 +11,11 @@ from sklearn.utils.extmath import row_norms
 from torch import Tensor
 
 from .._core.checks import from_numpy
+from .._core.linalg import gram
 from .._core.memory import row_blocks
-from .base import HEIGHT
+from .._core.progress import track
+from ..theory.kernels import relu_profile
+from .base import HEIGHT, plain
 from .rules import Matrix, dense, without_extremes
 
 State = dict[str, Any]  # fitted arrays, by name
@@ -99,12 +102,58 @@ def stack(parts: list[Matrix]) -> Matrix:
     return np.concatenate([dense(part) for part in parts])
 
 
-def products(
-    points: Matrix, keys: Matrix, blocks: list[slice], device: torch.device
-) -> Iterator[Tensor]:
-    """⟨x, q⟩ between each block of the points and all the keys, in the keys' precision."""
-    if sparse.issparse(keys):
-        columns = keys.T.tocsr()
-        return (from_numpy((points[rows] @ columns).toarray()).to(device) for rows in blocks)
-    columns = from_numpy(keys).to(device).T
-    return (from_numpy(points[rows]).to(columns) @ columns for rows in blocks)
+def products(points: Matrix, keys: Matrix, device: torch.device, cap: int) -> Iterator[tuple]:
+    """Yield some rows, and ⟨x, q⟩ between their points and all keys: ``cap`` bytes at a time."""
+    columns = keys.T.tocsr() if sparse.issparse(keys) else from_numpy(keys).to(device).T
+    for rows in track(row_blocks(points.shape[0], 8 * keys.shape[0], device, cap), "products"):
+        if sparse.issparse(keys):
+            yield rows, from_numpy((points[rows] @ columns).toarray()).to(device)
+        else:
+            yield rows, from_numpy(points[rows]).to(columns) @ columns
+
+
+def _kernel_times(points: Matrix, basis: Matrix, weights: Tensor) -> Tensor:
+    out = weights.new_empty(points.shape[0], weights.shape[1])
+    for rows, block in products(points, basis, weights.device, 2**23):
+        out[rows] = relu_profile(block).to(weights) @ weights
+    return out
+
+
+def bounded(scores: np.ndarray, softening: float) -> np.ndarray:
+    """Each row at a length below 1. Rows much shorter than ``softening`` keep their proportions."""
+    return scores / np.hypot(np.linalg.norm(scores, axis=1, keepdims=True), softening).clip(1e-30)
+
+
+def network_scores(X: Matrix, state: State, device: torch.device) -> np.ndarray:
+    """What the network of this fitted ``state`` gives for new rows."""
+    points, weights = place(X, state, state["basis"].dtype), from_numpy(state["weights"]).to(device)
+    return bounded(plain(_kernel_times(points, state["basis"], weights)), state["softening"])
+
+
+class KernelRidge:
+    """Ridge regression on fixed points, in the span of the kernel at the basis (Nyström)."""
+
+    def __init__(self, points: Matrix, state: State, alpha: float, device: torch.device) -> None:
+        self.state, basis = state, state["basis"].astype(float)
+        eye = torch.eye(basis.shape[0], dtype=torch.float64, device=device)
+        root = torch.linalg.cholesky(_kernel_times(basis, basis, eye) + 1e-5 * eye)  # for copies
+        whiten = torch.linalg.solve_triangular(root, eye, upper=False).T
+        self.whiten = whiten.float() if points.dtype == np.float32 else whiten
+        self.features = _kernel_times(points, state["basis"], self.whiten)
+        self.penalty = alpha / np.hypot(1, state["height"]) ** 3 * eye  # a ReLU bends as the angle³
+
+    def fit(self, Y: np.ndarray, w: np.ndarray) -> tuple[State, np.ndarray]:
+        """The fitted state and its scores, for the one-hot Y less its mean, weighted by w."""
+        Phi, used = self.features, np.flatnonzero(w)
+        root = torch.from_numpy(np.sqrt(w)[:, None]).to(Phi)
+        matrix = self.penalty.clone()  # in float64, which a sum over many rows needs
+        for some in row_blocks(len(used), 8 * len(matrix), Phi.device):
+            matrix += gram([Phi[used[some]].mul_(root[used[some]])], len(matrix), Phi)
+        moment = Phi.T @ torch.from_numpy(w[:, None] * (Y - Y.mean(1, keepdims=True))).to(Phi)
+        factor, failed = torch.linalg.cholesky_ex(matrix)
+        if failed:
+            raise ValueError("alpha is too small for these rows; raise it")
+        solution = torch.cholesky_solve(moment.double(), factor).to(Phi)
+        outputs, weights = plain(Phi @ solution), plain(self.whiten @ solution)
+        size = np.linalg.norm(outputs) / np.sqrt(len(outputs))
+        return self.state | {"weights": weights, "softening": size}, bounded(outputs, size)
