@@ -1,7 +1,7 @@
 """What the estimators share: reading inputs, settings, seeds and devices."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -31,7 +31,7 @@ def plain(value: Any, name: str = "the input") -> Any:
 
 
 def setting(default: Any, check: Callable, unless: Any = (), **options: Any) -> Any:
-    """A setting that must pass ``check`` with the ``options``, ``unless`` it has such a value."""
+    """A field whose value must pass ``check`` with the ``options``, or be listed in ``unless``."""
     return field(default=default, metadata={"rule": (check, unless, options)})
 
 
@@ -53,8 +53,9 @@ class SphereEstimator(BaseEstimator):
         return tags
 
     def _fit_copy(self, *data: Any) -> Self:
-        """Fit a copy, and take over its state only on success: a failed refit loses nothing."""
-        for each in filter(lambda each: each.metadata, fields(self)):
+        """Check the settings, fit a copy, and take over its state: a failed refit loses nothing."""
+        declared = [f for kind in type(self).__mro__ if is_dataclass(kind) for f in fields(kind)]
+        for each in (each for each in declared if "rule" in each.metadata):
             check, unless, options = each.metadata["rule"]
             if (value := getattr(self, each.name)) not in unless:
                 check(value, " or ".join([each.name, *map(repr, unless)]), **options)
@@ -66,7 +67,7 @@ class SphereEstimator(BaseEstimator):
         return self
 
     def _read(self, X: Any, reset: bool = False) -> Matrix:
-        if not reset:
+        if not (reset or hasattr(self, "n_features_in_")):
             check_is_fitted(self)
         floats = np.float64, np.float32
         return validate_data(self, plain(X, "X"), reset=reset, dtype=floats, accept_sparse="csr")
@@ -89,8 +90,9 @@ class SphereEstimator(BaseEstimator):
         return from_numpy(array, np.float64).to(self._device)
 
     def _seed(self) -> int:
-        state = np.random.default_rng() if self.random_state is None else self.random_state
-        return as_count(state.choice(2**31) if hasattr(state, "choice") else state, "random_state")
+        state: Any = np.random.default_rng() if self.random_state is None else self.random_state
+        is_stream = isinstance(state, np.random.RandomState | np.random.Generator)
+        return as_count(state.choice(2**31) if is_stream else state, "random_state")
 
 
 class SphereRegressor(MultiOutputMixin, RegressorMixin, SphereEstimator):

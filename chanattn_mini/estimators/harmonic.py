@@ -153,14 +153,14 @@ class HarmonicRegressor(SphereRegressor):
 
     def _stage_one(self, rows: Rows, Q: Tensor, shape: tuple[int, ...]) -> None:
         default = FIRST_LOOK if self.selection == "paper" else None
-        highest = default if self.max_degree is None else int(self.max_degree)
+        highest: Any = default if self.max_degree is None else int(self.max_degree)
         degrees, energies, errors = zip(*select_degrees(*rows, highest, self.false_alarm))
         self.degrees_ = sorted(set().union(*degrees))
         self.energies_ = plain(torch.stack(energies, 1)).reshape(-1, *shape)
         self.energy_errors_ = plain(torch.stack(errors, 1)).reshape(-1, *shape)
-        if self.selection == "paper" and self.epsilon0 is not None and highest is not None:
+        if self.selection == "paper":
             self.scores_ = plain(channel_scores(rows.X, rows.y * rows.root**2, Q, highest))
-            kept = select_channels(self.scores_, Q.shape[1], self.epsilon0)
+            kept = select_channels(self.scores_, Q.shape[1], cast(float, self.epsilon0))
             self.degrees_ = kept.nonzero()[:, 0].tolist()
 
     def _stage_two(self, rows: Rows, Q: Tensor | None, shape: tuple[int, ...]) -> None:

@@ -103,9 +103,9 @@ def stack(parts: list[Matrix]) -> Matrix:
 
 
 def products(points: Matrix, keys: Matrix, device: torch.device, cap: int) -> Iterator[tuple]:
-    """Yield some rows, and ⟨x, q⟩ between their points and all keys: ``cap`` bytes at a time."""
+    """Yield slices of the points, each with ⟨x, q⟩ for all the keys q: ``cap`` bytes at a time."""
     columns = keys.T.tocsr() if sparse.issparse(keys) else from_numpy(keys).to(device).T
-    for rows in track(row_blocks(points.shape[0], 8 * keys.shape[0], device, cap), "products"):
+    for rows in track(row_blocks(points.shape[0], 8 * keys.shape[0], device, cap), "comparing"):
         if sparse.issparse(keys):
             yield rows, from_numpy((points[rows] @ columns).toarray()).to(device)
         else:

@@ -38,11 +38,8 @@ def _parameters(model: Any) -> dict[str, Any]:
         if value is None or isinstance(value, str | int | float | np.generic):
             saved[name] = value
         else:
-            warnings.warn(
-                f"{name} is a {type(value).__name__}, which cannot be saved: the loaded model "
-                f"predicts the same, but has the default {name} if it is fitted again",
-                stacklevel=3,
-            )
+            what = f"{name} is a {type(value).__name__}, which cannot be saved"
+            warnings.warn(f"{what}; only a refit differs, by using the default", stacklevel=3)
     return saved
 
 

@@ -113,9 +113,10 @@ class Curve(NamedTuple):
     def cross_validated(self, rows: Rows) -> list[float]:
         """Each output's step by generalised cross-validation on the training ``rows``."""
         steps = [math.inf, *log_steps(1e12)]  # convergence wins a tie
-        losses = self.losses(steps, rows) / rows.spread.square().clamp(min=1e-300)
+        single = rows.y.shape[1] == 1  # then the spectrum gives the loss, without a pass over X
+        losses = self.path.train_loss(steps)[:, None] if single else self.losses(steps, rows)
         used = self.path.learnt(steps).sum(1) / self.path.n
-        scores = losses.clamp(min=1e-20) / (1 - used[:, None]) ** 2
+        scores = losses / rows.spread.square().clamp(min=1e-300) / (1 - used[:, None]) ** 2
         if used[0] > 1 - 1 / self.path.n:  # the score is 0/0 as the model starts to interpolate
             scores[used > 0.9] = math.inf
         return [steps[row] for row in choose(scores)[1]]
@@ -155,7 +156,7 @@ class Problem:
     def closed_form(self, power: float) -> Curve:
         """A frozen first layer, or infinite width: every step from one eigendecomposition."""
         rows, model, lr = self.rows, self.model, self.lr
-        if power == 0 or (len(self.Q.X) == len(rows.X) and not self.center):  # one spectrum serves
+        if power == 0 or (len(self.Q.X) == len(rows.X) and not self.center):  # Q is X: λ → λ^(1+2p)
             return Curve(self.vanilla.path.attend(power, lr=lr), self.vanilla.layer)
         if power == 1 and not self.center and getattr(model, "kernel", None) is relu_features:
             path = spectral_path(self.network(1), rows.X, rows.y, lr=lr, sample_weight=rows.w)
@@ -170,7 +171,7 @@ class Problem:
         return XCANetwork(self.model.basis, Q, power=power, center=self.center, outputs=outputs)
 
     def subsample(self) -> "Problem":
-        """The same with as many rows as have a cheap spectrum that fits in memory."""
+        """The same Q and model, at the default rate, on rows whose spectrum is cheap and fits."""
         X, entries = self.rows.X, budget(self.rows.X.device) // 16
         fits = min(math.isqrt(entries // EIGH_COPIES), entries // (2 * len(self.model.basis)))
         order = np.random.default_rng(0).permutation(len(X))
@@ -188,8 +189,8 @@ class Problem:
 class Training:
     """Both layers, by `train`, on y over ``unit``. It answers like a `Curve`.
 
-    The runs of one fit share ``rates``, in which the first run at each power leaves the rate that
-    it settled on. So a number of steps means the same in validation and in the refit.
+    The runs of one fit share ``rates``, so that a step means the same in validation and the refit.
+    A run leaves there the rate that it settled on, or a quarter of the rate at which it diverged.
     """
 
     problem: Problem

@@ -149,7 +149,7 @@ class XCARegressor(SphereRegressor):
         Q = self._read_unlabelled(Q)
         has_pool = Q is not None and rules.is_usable(Q, X[kept])
         unlabelled = self._points(Q, "Q") if has_pool else points[:0]
-        same = rules.subjects(X[kept], exact=self.kernel is not None)  # which may resolve any gap
+        same = rules.subjects(X[kept], exact=self.kernel is not None)  # a kernel can see any gap
         distinct = rows.merged(same)
         model = self._model(distinct.X, unlabelled, seed)
 
@@ -157,12 +157,14 @@ class XCARegressor(SphereRegressor):
             part = rows.take(index)
             offset = part.mean if centres_y else torch.zeros_like(part.mean)
             part = part.merged(same[index]) if self.solver == "spectral" else part
-            inputs = torch.cat([part.X, unlabelled])  # in Q, an unlabelled row has the weight 1
-            Q = Rows(inputs, inputs[:, :0], torch.cat([part.w, inputs.new_ones(len(unlabelled))]))
-            return Problem(part.less(offset), offset, Q, model, self.center, self.lr)
+            inputs = torch.cat([part.X, unlabelled])
+            shares = torch.cat([part.w, part.w.new_ones(len(unlabelled))])
+            sample = Rows(inputs, inputs[:, :0], shares)  # attention needs no responses
+            return Problem(part.less(offset), offset, sample, model, self.center, self.lr)
 
-        units = rules.near_copies(distinct)[same]
-        folds = self._folds(X, y, kept, units, groups, seed) if validates else []
+        folds = []
+        if validates:
+            folds = self._folds(X, y, kept, rules.near_copies(distinct)[same], groups, seed)
         whole = problem(slice(None))
         self.basis_, weights = self._solve(whole, problem, rows, folds, seed)
         self.weights_ = weights.reshape(-1, *y.shape[1:])
@@ -171,10 +173,7 @@ class XCARegressor(SphereRegressor):
 
     def _points(self, X: np.ndarray, name: str) -> Tensor:
         if self.needs_unit_rows_ and not _unit_rows(X):
-            raise ValueError(
-                f"{name} must have unit vectors as rows, as this model's training inputs do; "
-                "normalise them, or fit with lift=True"
-            )
+            raise ValueError(f"{name} must have unit vectors as rows, unless fitted with lift=True")
         self._refuse_fill_values(name, X, self.input_limits_)
         if self.lifted_:  # the direction of (z, HEIGHT) keeps the length of z
             z = (X - self.input_mean_) * self.input_scale_
@@ -207,7 +206,7 @@ class XCARegressor(SphereRegressor):
         return relu_kernel if self.kernel_ is None else partial(kernel_matrix, self.kernel_)
 
     def _model(self, X: Tensor, unlabelled: Tensor, seed: int) -> Layer | Kernel:
-        """A first layer, landmarks, or the exact kernel."""
+        """A first layer, the exact kernel, or Nyström's features of it at some landmarks."""
         self.infinite_width_, self.kernel_, self.landmarks_ = self.width is None, self.kernel, None
         if self.width is not None:
             W0 = sample_weights(self.width, X.shape[1], seed=seed, dtype=torch.float64)
@@ -246,8 +245,9 @@ class XCARegressor(SphereRegressor):
             folds = [(fit, held) for fit, held in folds if len(fit) and len(held)]
         if not folds:
             raise ValueError("cv gave no folds; a generator of splits can be used only once")
-        if units.any() and any(np.isin(units[out], units[fit]).mean() > 0.1 for fit, out in folds):
-            rules.warn("the folds split copies of a row, so validation overfits; drop the copies")
+        leaked = np.mean([np.isin(units[held], units[fit]).mean() for fit, held in folds])
+        if leaked > 0.1 and units.any():
+            rules.warn("the folds split copies of a row, which overfits; use cv=5 and no groups")
         return folds
 
     def _solve(self, whole: Problem, problem: Callable, rows: Rows, folds: list, seed: int) -> Any:
@@ -255,7 +255,7 @@ class XCARegressor(SphereRegressor):
         exact = self.solver == "spectral"
         solver: Callable = Problem.closed_form
         if not exact:
-            if self.center and rows.w.min() < rows.w.max():
+            if self.center and whole.Q.w.min() < whole.Q.w.max():
                 raise ValueError("center=True takes sample_weight only with solver='spectral'")
             # How far the first layer moves depends on y's unit, which a validated stop may set.
             unit = rows.spread.where((rows.spread > 0) & (self.steps == "auto"), 1)
@@ -266,7 +266,7 @@ class XCARegressor(SphereRegressor):
         if self.steps == "theory":
             self.noise_ = float(self.noise or (whole if exact else whole.subsample()).noise())
         powers = POWERS if self.attention_power == "auto" else (float(self.attention_power),)
-        refit = lru_cache(1)(partial(solver, whole))
+        refit = lru_cache(1)(partial(solver, whole))  # the solver of all rows at a given power
         refit(powers[0])  # what cannot fit is refused before any fold is solved
         for attempts_left in reversed(range(60)):
             try:

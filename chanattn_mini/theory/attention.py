@@ -53,8 +53,8 @@ def _factor(
 
 
 def _require_spectrum(size: int, other_numbers: int, Q: Tensor) -> None:
-    what = f"the spectrum of the attention matrix of {len(Q):,} rows in Q"
-    remedy = "Use fewer rows in Q, landmarks, or a smaller finite width"
+    what = f"the spectrum of {len(Q):,} rows, which are the attention sample Q or landmarks,"
+    remedy = "Use fewer rows in Q, fewer landmarks, or a smaller finite width"
     require(8 * (EIGH_COPIES * size**2 + other_numbers), Q.device, what, remedy)
 
 
@@ -87,7 +87,7 @@ def kernel_spectrum(
         K = K - shares @ K
         K = K - K @ shares[:, None]
     K = (K * root).mul_(root.T)
-    values, vectors = nonzero_eigh(K, "the kernel's matrix on Q")
+    values, vectors = nonzero_eigh(K, "the kernel's matrix")
     coefficients = vectors * root / values.sqrt()
     if center:
         coefficients -= shares[:, None] * coefficients.sum(0)

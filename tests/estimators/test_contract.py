@@ -1,5 +1,6 @@
 """What scikit-learn's users expect of both estimators."""
 
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -101,3 +102,18 @@ def test_every_setting_refuses_nonsense_by_its_name(Model):
     for name in Model().get_params():
         with pytest.raises((ValueError, TypeError), match=name):
             Model(**{name: "no"}).fit(points, points[:, 0] > 0)
+
+
+def test_a_subclass_keeps_the_checks_and_may_add_settings():
+    @dataclass(eq=False, repr=False)
+    class Trained(ca.XCARegressor):
+        solver: str = "gd"
+        note: str = field(default="", metadata={"help": "any text"})
+
+        def __sklearn_is_fitted__(self):
+            return hasattr(self, "weights_")
+
+    model = Trained(30, attention_power=0, steps=200, random_state=0)
+    assert model.fit(X, y, Q=X).score(X, y) > 0.5
+    with pytest.raises(ValueError, match="solver must be one of"):
+        Trained(30, solver="adam").fit(X, y)

@@ -84,6 +84,7 @@ def test_lift_keeps_lengths_and_ignores_units(Model):
         (lambda M: M().fit(X, y).predict(2 * X), "lift=True"),
         (lambda M: M().fit(X, y, Q=X[:, :3]), "Q must be unlabelled rows"),
         (lambda M: M(solver="gd").fit(X, y), "set width"),
+        (lambda M: M(9, solver="gd", center=True).fit(X, y, OTHER, 5), "sample_weight only"),
         (lambda M: M(solver="adam").fit(X, y), "solver must be one of"),
         (lambda M: M(attention_power=-1).fit(X, y), "attention_power"),
         (lambda M: M(lr=1e3).fit(X, y), "stable learning rate"),
