@@ -55,10 +55,10 @@ class SphereEstimator(BaseEstimator):
     def _fit_copy(self, *data: Any) -> Self:
         """Check the settings, fit a copy, and take over its state: a failed refit loses nothing."""
         declared = [f for kind in type(self).__mro__ if is_dataclass(kind) for f in fields(kind)]
-        for each in (each for each in declared if "rule" in each.metadata):
-            check, unless, options = each.metadata["rule"]
-            if (value := getattr(self, each.name)) not in unless:
-                check(value, " or ".join([each.name, *map(repr, unless)]), **options)
+        rules = {each.name: each.metadata["rule"] for each in declared if "rule" in each.metadata}
+        for name, (check, unless, options) in rules.items():
+            if (value := getattr(self, name)) not in unless or isinstance(value, bool):
+                check(value, " or ".join([name, *map(repr, unless)]), **options)
         draft = type(self)(**self.get_params(deep=False))
         with torch.autocast(self._device.type, enabled=False):
             draft._fit(*data)

@@ -214,8 +214,7 @@ class XCAClassifier(ClassifierMixin, SphereEstimator):
         if not known.any():
             raise ValueError("y has no labels to score: every one is missing")
         if self.check_labels:
-            unseen = [label for label in np.unique(labels) if label not in self.classes_]
-            rules.refuse_ambiguous(np.array(unseen))
+            rules.refuse_ambiguous(np.setdiff1d(labels, self.classes_))
         return float(accuracy_score(labels, found[known], sample_weight=np.asarray(w)[known]))
 
 

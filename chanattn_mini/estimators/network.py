@@ -135,8 +135,9 @@ class KernelRidge:
 
     def __init__(self, points: Matrix, state: State, alpha: float, device: torch.device) -> None:
         self.state, basis = state, state["basis"].astype(float)
-        eye = torch.eye(basis.shape[0], dtype=torch.float64, device=device)
-        root = torch.linalg.cholesky(_kernel_times(basis, basis, eye) + 1e-5 * eye)  # for copies
+        among = torch.cat([block for _, block in products(basis, basis, device, 2**23)])
+        eye = torch.eye(len(among)).to(among)
+        root = torch.linalg.cholesky(relu_profile(among) + 1e-5 * eye)  # rows may be copies
         whiten = torch.linalg.solve_triangular(root, eye, upper=False).T
         self.whiten = whiten.float() if points.dtype == np.float32 else whiten
         self.features = _kernel_times(points, state["basis"], self.whiten)

@@ -157,7 +157,7 @@ class XCARegressor(SphereRegressor):
             part = rows.take(index)
             offset = part.mean if centres_y else torch.zeros_like(part.mean)
             part = part.merged(same[index]) if self.solver == "spectral" else part
-            inputs = torch.cat([part.X, unlabelled])
+            inputs = torch.cat([part.X, unlabelled]) if has_pool else part.X
             shares = torch.cat([part.w, part.w.new_ones(len(unlabelled))])
             sample = Rows(inputs, inputs[:, :0], shares)  # attention needs no responses
             return Problem(part.less(offset), offset, sample, model, self.center, self.lr)

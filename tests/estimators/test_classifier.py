@@ -389,6 +389,8 @@ def test_other_bad_input():
     for name, value in ("attention_power", 1), ("rounds", 0.5), ("alpha", 0), ("scale", "yes"):
         with pytest.raises((ValueError, TypeError), match=name):
             ca.XCAClassifier(**{name: value}).fit(X, FEW)
+    with pytest.raises(TypeError, match="attention_power"):
+        ca.XCAClassifier(attention_power=False).fit(X, FEW)  # though False == 0
     with pytest.raises(ValueError, match="Q must be"):
         ca.XCAClassifier().fit(X, y, Q=X[:, :5])
     with pytest.raises(ValueError, match="all rows are the same"):
